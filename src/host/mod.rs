@@ -1,0 +1,2 @@
+//! What the host says about RDMA.
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Safe RDMA.
+
+pub mod host;

@@ -1,0 +1,3 @@
+//! `rdma-doctor`.
+
+fn main() {}

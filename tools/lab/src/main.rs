@@ -1,0 +1,3 @@
+//! `rdma-lab`.
+
+fn main() {}
