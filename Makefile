@@ -1,0 +1,35 @@
+# make bandwidth   the RDMA write table, on the host's device or in a Soft-RoCE guest
+# make test        every test; KERNEL=6.1 selects the guest's other kernel
+# make build       every program, in target/release/ and target/release/examples/
+
+CARGO ?= cargo
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+FEATURES := tokio,serde,tracing
+
+ifdef KERNEL
+export RDMA_LAB_KERNEL := $(KERNEL)
+endif
+
+.PHONY: build test bandwidth setup lab
+
+# rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
+# features, and link the libibverbs whose absence it has to be able to report.
+build: lab
+	$(CARGO) build --release -p rdma-doctor
+	$(CARGO) build --release --examples --features tokio
+
+test: lab
+	$(CARGO) build --workspace --examples --bins --features $(FEATURES)
+	$(CARGO) test --workspace --features $(FEATURES)
+
+# Soft-RoCE under emulation is slow, so the guest gets 20 writes a size; an adapter gets the default.
+bandwidth: lab
+	$(CARGO) build --release --example write_bw
+	$(RELEASE)/rdma-lab --with $(RELEASE)/examples/write_bw \
+		sh -c 'exec write_bw --loopback -a $${RDMA_LAB_GUEST:+-n 20}'
+
+lab: setup
+	$(CARGO) build --release -p rdma-lab
+
+setup:
+	@tools/setup

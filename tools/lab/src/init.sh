@@ -1,0 +1,41 @@
+#!/bin/busybox sh
+# The guest's first process: sets up two Soft-RoCE devices, then becomes the agent.
+# When a step fails the guest stops, and the host shows the console.
+set -e
+/bin/busybox --install -s /bin
+export PATH=/.lab/bin:/bin
+[ -e /usr/bin/env ] || ln -s /bin/env /usr/bin/env
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t devtmpfs dev /dev
+mkdir /dev/pts /dev/shm
+mount -t devpts pts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+chmod 755 /
+chmod 1777 /tmp /dev/shm
+echo localhost >/proc/sys/kernel/hostname
+for module in /.lab/modules/*; do insmod "$module"; done
+
+# Both addresses are local, so each end must accept packets that claim to be from this machine.
+for conf in /proc/sys/net/ipv4/conf/*; do
+  echo 1 >"$conf/accept_local"
+  echo 0 >"$conf/rp_filter"
+done
+echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+/.lab/bin/ip -batch - <<LINKS
+link set lo up
+link add net0 mtu 4200 type veth peer name net1 mtu 4200
+address add 192.0.2.1/24 dev net0
+address add 192.0.2.2/24 dev net1
+address add 2001:db8::1/64 dev net0 nodad
+address add 2001:db8::2/64 dev net1 nodad
+link set net0 up
+link set net1 up
+LINKS
+/.lab/bin/rdma link add rxe0 type rxe netdev net0
+/.lab/bin/rdma link add rxe1 type rxe netdev net1
+chmod 666 /dev/infiniband/uverbs* /dev/infiniband/rdma_cm
+exec /.lab/agent
