@@ -1,0 +1,72 @@
+//! The checks. Each stays silent about what it could not read, and about the mere effects of another's finding.
+
+pub(super) mod access;
+mod addresses;
+mod fabric;
+mod software;
+mod speed;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::tree::Tree;
+use super::{Adapter, Code, Finding, Port, Process, Severity};
+
+/// What the checks look at, and what they have found.
+struct Exam<'a> {
+    tree: &'a Tree,
+    process: &'a Process,
+    adapters: &'a [Adapter],
+    modules: BTreeSet<String>,
+    findings: Vec<Finding>,
+}
+
+pub(super) fn run(tree: &Tree) -> Vec<Finding> {
+    let (process, adapters) = (Process::read(tree), Adapter::read_all(tree));
+    let modules = tree
+        .table("proc/modules")
+        .lines()
+        .filter_map(|line| line.split(' ').next())
+        .map(Into::into)
+        .collect();
+    let mut exam = Exam { tree, process: &process, adapters: &adapters, modules, findings: Vec::new() };
+    software::check_drivers(&mut exam);
+    if !adapters.is_empty() {
+        software::check(&mut exam);
+        access::check(&mut exam);
+        fabric::check(&mut exam);
+        addresses::check(&mut exam);
+        speed::check(&mut exam);
+    }
+    exam.findings.sort_by_key(|finding| (finding.severity, finding.code));
+    exam.findings
+}
+
+impl<'a> Exam<'a> {
+    fn report(&mut self, code: Code, severity: Severity, subject: &str, message: &str, fix: &str) {
+        self.findings.push(Finding::new(code, severity, subject, message, fix));
+    }
+
+    fn loaded(&self, module: &str) -> bool {
+        self.modules.contains(module) || self.tree.exists(Path::new("sys/module").join(module))
+    }
+
+    fn ports(&self) -> impl Iterator<Item = (&'a Adapter, &'a Port)> + use<'a> {
+        self.adapters.iter().flat_map(|adapter| adapter.ports.iter().map(move |port| (adapter, port)))
+    }
+
+    fn active_ports(&self) -> impl Iterator<Item = (&'a Adapter, &'a Port)> + use<'a> {
+        self.ports().filter(|(_, port)| port.is_active())
+    }
+
+    fn modprobe(&self, modules: &str) -> String {
+        let place = if self.process.environment().is_container() { "on the host, " } else { "" };
+        format!(
+            "{place}run `sudo modprobe -a {modules}`; a line in /etc/modules-load.d/rdma.conf loads a module at boot"
+        )
+    }
+}
+
+fn port_name(adapter: &Adapter, port: &Port) -> String {
+    format!("{} port {}", adapter.name, port.number)
+}

@@ -1,0 +1,192 @@
+//! Kernel modules and provider libraries.
+
+use super::Exam;
+use crate::host::Severity::{Error, Note, Warning};
+use crate::host::family::Family;
+use crate::host::text::quote;
+use crate::host::{Code, PortState};
+
+/// Looks for cards without a driver, and explains a host without any RDMA device.
+pub(super) fn check_drivers(exam: &mut Exam) {
+    let (tree, none) = (exam.tree, exam.adapters.is_empty());
+    let (mut driven, mut undriven) = (None, Vec::<(&Family, bool, Vec<String>)>::new());
+    for card in tree.list("sys/bus/pci/devices") {
+        // Network controllers, and the InfiniBand class of older cards.
+        let network = tree
+            .hex::<u32>(card.path.join("class"))
+            .is_none_or(|class| class >> 16 == 2 || class >> 8 == 0x0c06);
+        if !network
+            || exam.adapters.iter().any(|a| a.pci.as_ref().is_some_and(|pci| pci.address == card.name))
+        {
+            continue;
+        }
+        let driver = tree.link_name(&card.path, "driver");
+        let Some(family) = Family::of_card(tree, &card.path, driver.as_deref()) else { continue };
+        let bound = driver.is_some();
+        if bound
+            && (exam.loaded(family.module)
+                || exam.adapters.iter().any(|a| a.provider == Some(family.provider)))
+        {
+            // Normal for the second member of a bond.
+            driven = Some((card.name, family));
+        } else if bound || none || tree.link_name(&card.path, "physfn").is_none() {
+            match undriven.iter_mut().find(|known| (known.0, known.1) == (family, bound)) {
+                Some(known) => known.2.push(card.name),
+                None => undriven.push((family, bound, vec![card.name])),
+            }
+        }
+    }
+    let exclusive =
+        matches!(tree.value("sys/module/ib_core/parameters/netns_mode").as_deref(), Some("N" | "0"));
+    let hidden = none
+        && exclusive
+        && (driven.is_some()
+            || (undriven.is_empty() && exam.process.environment().is_container())
+            || tree.list("dev/infiniband").iter().any(|node| node.name.starts_with("uverbs")));
+    if hidden || (none && exclusive) {
+        exam.report(
+            Code::NetnsExclusive,
+            if hidden { Error } else { Note },
+            "network namespace",
+            "each RDMA device belongs to one network namespace (exclusive mode), and this one has none",
+            "on the host, move a device here with `sudo rdma dev set DEVICE netns NAMESPACE`, or share all with \
+             `sudo rdma system set netns shared`",
+        );
+    }
+    for (family, bound, cards) in &undriven {
+        let severity = match (none && !hidden, family.optional) {
+            (true, _) => Error,
+            (false, false) => Warning,
+            (false, true) => Note,
+        };
+        let module = family.module;
+        let (message, fix) = if *bound {
+            let able = if family.optional { "may be able to do RDMA" } else { "has its base driver" };
+            (format!("the card {able}, but its RDMA driver {module} is not loaded"), exam.modprobe(module))
+        } else {
+            let mut modules = vec![family.pci_drivers[0], module];
+            modules.dedup();
+            let fix =
+                exam.modprobe(&modules.join(" ")) + "; if the driver refuses the card, `sudo dmesg` says why";
+            ("no driver is bound to this RDMA card".into(), fix)
+        };
+        exam.report(Code::DriverNotLoaded, severity, &cards.join(", "), &message, &fix);
+    }
+    if !none || hidden || !undriven.is_empty() {
+        return;
+    }
+    // The interface of the default route is the likeliest to reach a peer.
+    let routes = tree.table("proc/net/route");
+    let default = routes.lines().find(|line| line.split_whitespace().nth(1) == Some("00000000"));
+    let interface = quote(default.and_then(|line| line.split_whitespace().next()).unwrap_or("INTERFACE"));
+    let soft = format!("`sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev {interface}`");
+    let (message, fix) = match driven {
+        Some((card, family)) => (
+            format!("{} is loaded, but made no RDMA device for the card at {card}", family.module),
+            format!(
+                "see `sudo dmesg`, and whether `devlink dev param show {}` has RDMA switched off; or use Soft-RoCE: {soft}",
+                quote(&format!("pci/{card}"))
+            ),
+        ),
+        None => (
+            "there is no RDMA device, and no card that could be one".into(),
+            format!("Soft-RoCE runs on any Ethernet interface: {soft}"),
+        ),
+    };
+    exam.report(Code::NoAdapter, Error, "host", &message, &fix);
+}
+
+pub(super) fn check(exam: &mut Exam) {
+    // A built-in module may show only by what it provides.
+    let missing = |exam: &Exam, module, class| !exam.loaded(module) && !exam.tree.exists(class);
+    if missing(exam, "ib_uverbs", "sys/class/infiniband_verbs") {
+        let message = "the module is not loaded, so programs see no RDMA device";
+        exam.report(Code::UverbsNotLoaded, Error, "ib_uverbs", message, &exam.modprobe("ib_uverbs"));
+    }
+    if uses_cm(exam) && missing(exam, "rdma_ucm", "sys/class/misc/rdma_cm") {
+        let message = "the module is not loaded, so programs that connect by IP address (librdmacm) fail";
+        exam.report(Code::CmNotLoaded, Warning, "rdma_ucm", message, &exam.modprobe("rdma_ucm"));
+    }
+    if exam.ports().any(|(_, port)| port.is_infiniband())
+        && missing(exam, "ib_umad", "sys/class/infiniband_mad")
+    {
+        let needed = exam.ports().any(|(_, port)| port.is_infiniband() && port.state == PortState::Init);
+        let message =
+            "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here";
+        exam.report(
+            Code::UmadNotLoaded,
+            if needed { Warning } else { Note },
+            "ib_umad",
+            message,
+            &exam.modprobe("ib_umad"),
+        );
+    }
+    check_providers(exam);
+    check_peer_memory(exam);
+}
+
+/// EFA has no connection manager.
+pub(super) fn uses_cm(exam: &Exam) -> bool {
+    exam.adapters.iter().any(|adapter| adapter.provider != Some("efa"))
+}
+
+fn check_providers(exam: &mut Exam) {
+    let tree = exam.tree;
+    let listed = |folder: &str| -> Vec<String> {
+        let files = tree.list(folder);
+        files.iter().map(|file| format!("{} {}", file.name, tree.head(&file.path, 4096))).collect()
+    };
+    let system = listed("etc/libibverbs.d");
+    let local = [listed("usr/local/etc/libibverbs.d"), listed("usr/etc/libibverbs.d")].concat();
+    let folders =
+        ["lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "lib/powerpc64le-linux-gnu"];
+    let folders: Vec<_> =
+        folders.iter().map(|lib| format!("usr/{lib}/libibverbs")).filter(|f| tree.exists(f)).collect();
+    let libraries: Vec<_> =
+        folders.iter().flat_map(|folder| tree.list(folder)).map(|entry| entry.name).collect();
+    let installed = |provider: &str| {
+        let named = |texts: &[String]| texts.iter().any(|text| text.contains(provider));
+        // Where the libraries live somewhere unknown, the configuration has to be believed.
+        named(&local) || (named(&system) && (folders.is_empty() || named(&libraries)))
+    };
+    let lacking: Vec<_> = (exam.adapters.iter())
+        .filter(|adapter| match adapter.provider {
+            Some("irdma") => !installed("irdma") && !installed("i40iw"),
+            provider => !installed(provider.unwrap_or_default()),
+        })
+        .collect();
+    let severity = if lacking.len() == exam.adapters.len() { Error } else { Warning };
+    for adapter in lacking {
+        let provider = adapter.provider.map_or("provider".into(), |name| format!("{name} provider"));
+        exam.report(
+            Code::ProviderMissing,
+            severity,
+            &adapter.name,
+            &format!("libibverbs has no {provider} installed (see /etc/libibverbs.d), so programs do not see this adapter"),
+            "run `sudo apt install ibverbs-providers` (Debian, Ubuntu) or `sudo dnf install libibverbs` (Fedora, RHEL)",
+        );
+    }
+}
+
+fn check_peer_memory(exam: &mut Exam) {
+    if !exam.loaded("nvidia")
+        || !exam.adapters.iter().any(|adapter| matches!(adapter.provider, Some("mlx4" | "mlx5" | "bnxt_re")))
+        || ["nvidia_peermem", "nv_peer_mem"].iter().any(|module| exam.loaded(module))
+    {
+        return;
+    }
+    let release = exam.tree.value("proc/sys/kernel/osrelease").unwrap_or_default();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).take(2).collect();
+    let too_old = version.len() == 2 && version[..] < [5, 12][..];
+    exam.report(
+        Code::NoPeerMemory,
+        if too_old { Warning } else { Note },
+        "nvidia",
+        if too_old {
+            "GPU memory cannot be registered: nvidia_peermem is not loaded, and dma-buf needs Linux 5.12"
+        } else {
+            "nvidia_peermem is not loaded, so GPU memory can be registered only as a dma-buf, not by address"
+        },
+        "run `sudo modprobe nvidia_peermem` (it needs the vendor's OFED), or use dma-buf with NVIDIA's open kernel modules",
+    );
+}

@@ -1,0 +1,124 @@
+//! What keeps a working adapter below its rate.
+
+use super::{Exam, port_name};
+use crate::host::Severity::{Note, Warning};
+use crate::host::text::quote;
+use crate::host::{Adapter, Code, LinkLayer, Port};
+
+/// What RoCE's headers take of an interface's MTU.
+const ROCE_HEADERS: u32 = 80;
+
+pub(super) fn check(exam: &mut Exam) {
+    for adapter in exam.adapters {
+        slot(exam, adapter);
+    }
+    for (adapter, port) in exam.ports().filter(|(_, port)| port.is_infiniband()) {
+        cable(exam, adapter, port);
+    }
+    for (adapter, port) in exam.active_ports() {
+        match port.link_layer {
+            LinkLayer::Ethernet if !adapter.iwarp && adapter.provider != Some("efa") => {
+                mtu(exam, adapter, port)
+            }
+            // Newer adapters are fastest in datagram mode.
+            LinkLayer::InfiniBand if matches!(adapter.provider, Some("mthca" | "mlx4")) => {
+                ipoib_mode(exam, port)
+            }
+            _ => {}
+        }
+    }
+}
+
+fn slot(exam: &mut Exam, adapter: &Adapter) {
+    let Some(pci) = adapter.pci.as_ref().filter(|pci| !pci.virtual_function) else { return };
+    let Some(link) = pci.link else { return };
+    let data = |port: &Port| {
+        port.rate
+            .as_ref()
+            .map(|rate| if port.is_infiniband() { rate.infiniband_data_gbps() } else { rate.gbps })
+    };
+    let rates = || adapter.ports.iter().filter_map(data);
+    let (ceiling, fastest, total) = (link.gbps(), rates().fold(0.0, f64::max), rates().sum::<f64>());
+    let better = pci.best_link.filter(|best| best.gbps() > ceiling);
+    let exceeds = |rate: f64| rate > ceiling * 1.02;
+    let (severity, demand) = if exceeds(fastest) {
+        let at_its_best = pci.best_link.is_some() && better.is_none();
+        (
+            if at_its_best { Note } else { Warning },
+            format!("below the {fastest:.0} Gb/s of data that the port carries"),
+        )
+    } else if exceeds(total) {
+        (Note, format!("enough for one port but not for the {total:.0} Gb/s of all at once"))
+    } else if better.is_some() {
+        (Note, "less than the card could have, though no port needs more now".into())
+    } else {
+        return;
+    };
+    let show = format!("`sudo lspci -vv -s {}` shows LnkCap and LnkSta", quote(&pci.address));
+    let fix = match (better, pci.best_link) {
+        (Some(best), _) => format!(
+            "the card can do {best}: move it to such a slot, or set the slot's generation and lanes in the BIOS; {show}"
+        ),
+        (None, Some(_)) => format!("this is the card's own limit, so only another card is faster; {show}"),
+        (None, None) => format!("try a faster or wider slot; {show}"),
+    };
+    let message = format!("the PCIe link runs at {link}, which sets a ceiling of {ceiling} Gb/s, {demand}");
+    exam.report(Code::PcieLimited, severity, &adapter.name, &message, &fix);
+}
+
+fn cable(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+    let Some(rate) = &port.rate else { return };
+    let lane = rate.lane_gbps();
+    let (severity, what) = match (rate.lanes, adapter.provider) {
+        // Split cables give two lanes from HDR on, and one from XDR on.
+        (Some(1), _) if lane < 200.0 => (Warning, "one lane of four"),
+        (Some(2), _) if lane < 50.0 => (Warning, "two lanes of four"),
+        (Some(_), Some("mlx5")) if lane <= 5.0 => (Warning, "far below what the adapter can do"),
+        (Some(_), Some("mlx4")) if lane <= 2.5 => {
+            (Note, "the slowest speed, which is right only for an SDR peer")
+        }
+        _ => return,
+    };
+    let fix = format!(
+        "reseat or replace the cable, and check what the other end allows; `sudo ibportstate -C {} -P {1} -D 0 {1} query` \
+         shows the supported and enabled widths and speeds",
+        quote(&adapter.name),
+        port.number
+    );
+    exam.report(
+        Code::LinkDegraded,
+        severity,
+        &port_name(adapter, port),
+        &format!("the link came up at {rate}: {what}"),
+        &fix,
+    );
+}
+
+fn mtu(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+    let Some((own, Some(mtu))) = port.interfaces.first().map(|own| (own, own.mtu)) else { return };
+    let payload =
+        [4096, 2048, 1024, 512].into_iter().find(|payload| payload + ROCE_HEADERS <= mtu).unwrap_or(256);
+    if payload < 4096 {
+        exam.report(
+            Code::SmallMtu,
+            if payload <= 1024 && !adapter.is_software() { Warning } else { Note },
+            &port_name(adapter, port),
+            &format!("{} has MTU {mtu}, so RoCE packets carry {payload} bytes instead of 4096, which costs bandwidth", own.name),
+            &format!("run `sudo ip link set {} mtu 4200`, and allow as much on every peer and switch port", quote(&own.name)),
+        );
+    }
+}
+
+fn ipoib_mode(exam: &mut Exam, port: &Port) {
+    for interface in port.interfaces.iter().filter(|interface| interface.up) {
+        if exam.tree.value(interface.path.join("mode")).as_deref() == Some("datagram") {
+            let fix = format!(
+                "on every host, run `echo connected | sudo tee {} && sudo ip link set {} mtu 65520`",
+                quote(&format!("/sys/class/net/{}/mode", interface.name)),
+                quote(&interface.name)
+            );
+            let message = "IPoIB is in datagram mode; on this adapter TCP is usually faster in connected mode (RDMA is not affected)";
+            exam.report(Code::IpoibDatagramMode, Note, &interface.name, message, &fix);
+        }
+    }
+}
