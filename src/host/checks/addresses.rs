@@ -35,7 +35,7 @@ fn has_address(adapter: &Adapter, port: &Port) -> bool {
 fn missing_addresses(exam: &mut Exam) {
     // Hosts with many ports often give an address to only one.
     let another = exam.active_ports().any(|(adapter, port)| has_address(adapter, port));
-    let routes_known = !exam.tree.head("proc/net/route", 1).is_empty();
+    let routes_known = exam.tree.head("proc/net/route", 5) == "Iface";
     for (adapter, port) in exam.active_ports() {
         if port.link_layer == LinkLayer::Unspecified
             || adapter.provider == Some("efa")

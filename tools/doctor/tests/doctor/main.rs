@@ -1,0 +1,6 @@
+//! Runs `rdma-doctor` on file trees of troubled hosts.
+
+mod access;
+mod codes;
+mod machine;
+mod odd_input;
