@@ -57,7 +57,7 @@ fn an_unreadable_value_raises_no_alarm() {
     let host = Machine::infiniband();
     host.port(1, "rate=;pkeys/0=?;lid=;phys_state=;link_layer=").fill(HCA, "node_guid=;node_desc=");
     host.fill(PCI, "current_link_width=0").remove("proc/self").gets("", &[]);
-    host.put("proc/net/route", "garbage").gets("note no-ip-address", &[]);
+    host.port(1, "link_layer=InfiniBand").put("proc/net/route", "garbage").gets("note no-ip-address", &[]);
     host.port(1, "state=").gets("", &[]);
 }
 
