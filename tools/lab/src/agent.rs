@@ -64,8 +64,10 @@ fn execute(job: &Job, port: &Port) -> Result<u8> {
     }
 
     let (from_stdout, stdout) = stream(job.streams.stdout, job.user)?;
-    let (from_stderr, stderr) = stream(job.streams.stderr, job.user)?;
-    let stderr = if job.streams.merged { stdout.try_clone()? } else { stderr };
+    let (from_stderr, mut stderr) = stream(job.streams.stderr, job.user)?;
+    if job.streams.merged {
+        stderr = stdout.try_clone()?;
+    }
     let child = Command::new(&job.command[0])
         .args(&job.command[1..])
         .env_clear()
