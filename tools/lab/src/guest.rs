@@ -29,7 +29,10 @@ const CONSOLE_LINES: usize = 80;
 const LAST_WORDS: [&str; 3] = ["KVM internal error", "KVM: entry failed", "Kernel panic - not syncing"];
 
 /// A failed kernel or init ends QEMU at once. The rest skips work that only slows the boot.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests no_timer_check dummy.numdummies=0";
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic \
+    mitigations=off cryptomgr.notests no_timer_check rodata=off init_on_alloc=0 lpj=4000000 \
+    initcall_blacklist=btf_module_init,tracer_init_tracefs,trace_eval_init,init_kprobe_trace,i8042_init,\
+    ftrace_check_for_weak_functions,slab_sysfs_init";
 
 enum Event {
     /// A line from the guest's console or from QEMU itself.
@@ -107,7 +110,8 @@ impl Guest {
         let (console, their_console) = io::pipe()?;
         let qemu = Tethered::spawn(
             Command::new(programs::find("qemu-system-x86_64")?)
-                .args(["-accel", if kvm { "kvm" } else { "tcg" }, "-cpu", "max"])
+                .args(["-accel", if kvm { "kvm" } else { "tcg" }])
+                .args(["-cpu", "max,la57=off"]) // Five levels of page tables are slow to emulate.
                 .args(["-smp", &options.cpus.to_string(), "-m", &format!("{}M", options.memory >> 20)])
                 .args(["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot"])
                 .args(["-serial", "file:/dev/stdout", "-chardev", "socket,id=link,fd=0"])

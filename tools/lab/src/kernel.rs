@@ -85,7 +85,12 @@ fn fetch(series: &str, scratch: &Path) -> Result<PathBuf> {
     }
     let version = only_entry(&tree.join("lib/modules"))?.file_name().unwrap_or_default().to_owned();
     fs::create_dir_all(kernel.modules())?;
-    fs::rename(only_entry(&tree.join("boot"))?, kernel.image())?;
+    let packed = scratch.join("packed");
+    fs::write(
+        &packed,
+        payload(&fs::read(only_entry(&tree.join("boot"))?)?).context("the kernel is no bzImage")?,
+    )?;
+    decompress(&packed, &kernel.image())?;
 
     output(tool("depmod")?.arg("-b").arg(&tree).arg(&version), || ())?;
     let mut modprobe = tool("modprobe")?;
@@ -99,11 +104,25 @@ fn fetch(series: &str, scratch: &Path) -> Result<PathBuf> {
     let paths = plan.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim);
     for (order, path) in paths.filter(|path| seen.insert(*path)).enumerate() {
         let name = path.rsplit('/').next().unwrap_or(path).trim_end_matches(".xz");
-        let module = File::create(kernel.modules().join(format!("{order:02}-{name}")))?;
-        let status = Tethered::spawn(tool("xz")?.args(["-dcf", path]).stdout(module))?.wait(|| Ok(()))?;
-        ensure!(status.success(), "cannot unpack the module {name}");
+        decompress(path.as_ref(), &kernel.modules().join(format!("{order:02}-{name}")))?;
     }
     Ok(kernel.0)
+}
+
+/// The compressed ELF kernel inside a bzImage, found through the x86 boot protocol's header. QEMU
+/// boots the ELF file directly, which spares each guest from decompressing it under emulation.
+fn payload(image: &[u8]) -> Option<&[u8]> {
+    let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
+    let start = (usize::from(*image.get(0x1f1)?) + 1) * 512 + word(0x248)?;
+    // The last four bytes hold the unpacked size.
+    image.get(start..start + word(0x24c)?.checked_sub(4)?)
+}
+
+/// `zstd` reads xz too, and copies what is not compressed.
+fn decompress(from: &Path, to: &Path) -> Result<()> {
+    let mut zstd = Tethered::spawn(tool("zstd")?.arg("-dcfq").arg(from).stdout(File::create(to)?))?;
+    ensure!(zstd.wait(|| Ok(()))?.success(), "cannot decompress {from:?}");
+    Ok(())
 }
 
 /// The newest package of a series. Debian's default series has no number in its metapackage's name.

@@ -33,7 +33,7 @@ const HOST_TOOLS: &[(&str, &str)] = &[
     ("qemu-system-x86", "qemu-system-x86_64"),
     ("busybox-static", "busybox"),
     ("kmod", "depmod modprobe"),
-    ("xz-utils", "xz"),
+    ("zstd", "zstd"),
 ];
 
 #[derive(Debug)]
