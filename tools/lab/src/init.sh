@@ -21,6 +21,7 @@ for module in /.lab/modules/*; do
   case $module in *-dummy.ko) insmod "$module" numdummies=0 ;; *) insmod "$module" ;; esac
 done
 
+# Neighbours are fixed, because looking one up delays the first connection by seconds.
 # Both addresses are local, so each end must accept packets that claim to be from this machine.
 for conf in /proc/sys/net/ipv4/conf/*; do
   echo 1 >"$conf/accept_local"
@@ -36,7 +37,10 @@ address add 2001:db8::1/64 dev net0 nodad
 address add 2001:db8::2/64 dev net1 nodad
 link set net0 up
 link set net1 up
+neighbour add 192.0.2.2 dev net0 lladdr 02:00:00:00:00:02
+neighbour add 192.0.2.1 dev net1 lladdr 02:00:00:00:00:01
 LINKS
+
 # IPv6 would take a short cut between two local addresses, on which Soft-RoCE loses the packets.
 /.lab/bin/ip -6 -batch - <<ROUTES
 route add 2001:db8::2 dev net0 table 10
