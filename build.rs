@@ -1,0 +1,89 @@
+//! Generates the bindings to libibverbs and librdmacm from the installed headers.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "verbs")]
+    if let Err(message) = verbs::generate() {
+        println!("cargo::error={message}");
+    }
+}
+
+#[cfg(feature = "verbs")]
+mod verbs {
+    use std::path::PathBuf;
+    use std::{env, fs, panic};
+
+    const HEADER: &str = "src/sys/wrapper.h";
+
+    fn install(what: &str, debian: &str, fedora: &str) -> String {
+        format!("{what}: install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)")
+    }
+
+    pub fn generate() -> Result<(), String> {
+        println!("cargo::rerun-if-changed={HEADER}");
+        println!("cargo::rerun-if-env-changed=DOCS_RS");
+        let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+        if env::var_os("DOCS_RS").is_some() {
+            // rustdoc checks signatures only, so the names of the types are enough.
+            println!("cargo::rerun-if-changed=src/sys/outline.rs");
+            return fs::copy("src/sys/outline.rs", out.join("bindings.rs"))
+                .map(drop)
+                .map_err(|e| e.to_string());
+        }
+
+        let mut includes = Vec::new();
+        for name in ["libibverbs", "librdmacm"] {
+            let library = pkg_config::Config::new().probe(name).map_err(|error| match error {
+                pkg_config::Error::Command { .. } => {
+                    install("pkg-config is missing", "pkg-config", "pkgconf")
+                }
+                pkg_config::Error::CrossCompilation => error.to_string().replace('\n', " "),
+                _ => install(
+                    &format!("the headers of {name} are missing"),
+                    &format!("{name}-dev"),
+                    "rdma-core-devel",
+                ),
+            })?;
+            includes.extend(library.include_paths);
+        }
+
+        // bindgen panics when it cannot load libclang.
+        panic::catch_unwind(bindgen::clang_version)
+            .map_err(|_| install("libclang is missing", "libclang-dev", "clang-devel"))?;
+        let shim = out.join("shim.c");
+        bindgen::builder()
+            .header(HEADER)
+            .clang_args(includes.iter().map(|path| format!("-I{}", path.display())))
+            .allowlist_item("_*(ibv|rdma|IBV|RDMA)_.*")
+            .blocklist_function("__ibv_reg_mr.*")
+            .prepend_enum_name(false)
+            .derive_default(true)
+            .derive_debug(false)
+            .layout_tests(false)
+            .generate_comments(false)
+            .wrap_static_fns(true)
+            .wrap_static_fns_suffix("__safe_rdma")
+            .wrap_static_fns_path(&shim)
+            .generate()
+            .map_err(|error| {
+                let what =
+                    format!("the RDMA headers do not parse ({})", error.to_string().replace('\n', " "));
+                install(
+                    &what,
+                    "libibverbs-dev, librdmacm-dev and libclang-dev",
+                    "rdma-core-devel and clang-devel",
+                )
+            })?
+            .write_to_file(out.join("bindings.rs"))
+            .map_err(|error| error.to_string())?;
+        cc::Build::new()
+            .file(&shim)
+            .include(".")
+            .includes(&includes)
+            .warnings(false)
+            .try_compile("safe_rdma_shim")
+            .map_err(|error| {
+                install(&format!("the C shim does not build ({error})"), "build-essential", "gcc")
+            })
+    }
+}

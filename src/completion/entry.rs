@@ -1,0 +1,142 @@
+use std::fmt;
+
+use super::Lane;
+use crate::error::Status;
+use crate::sys;
+
+/// Which sort of queue a [`Completion`] must be handed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum QueueKind {
+    /// A queue pair, or its send half.
+    Send,
+    /// A queue pair, or its receive half.
+    Receive,
+    /// A shared receive queue.
+    SharedReceive,
+}
+
+/// The adapter's word that it is done with a request. It cannot be forged or copied.
+///
+/// Hand it to the `complete` of the queue that [`kind`](Self::kind) and [`key`](Self::key) name.
+#[must_use = "the request's buffers stay in their queue until this, or a later completion, is handed in"]
+#[doc(alias = "ibv_wc")]
+pub struct Completion {
+    /// Invariant: the adapter produced it, and no other `Completion` holds the same entry.
+    pub(crate) raw: sys::ibv_wc,
+    pub(super) timestamp: Option<u64>,
+}
+
+impl Completion {
+    /// The key that the queue's builder was given, on failure too: an index into the program's
+    /// table of connections.
+    #[inline]
+    pub fn key(&self) -> u32 {
+        Lane::key(self.id())
+    }
+
+    /// The sort of queue that it is for, on failure too.
+    #[inline]
+    pub fn kind(&self) -> QueueKind {
+        Lane::kind(self.id())
+    }
+
+    /// The adapter's verdict.
+    #[inline]
+    pub fn status(&self) -> Status {
+        Status::from_code(self.raw.status)
+    }
+
+    /// The number of the local queue pair. For a shared receive it tells which connection took it.
+    #[inline]
+    pub fn queue_pair_number(&self) -> u32 {
+        self.raw.qp_num
+    }
+
+    /// When it completed, in ticks of the adapter's clock, if the queue was built with timestamps.
+    #[inline]
+    pub fn timestamp(&self) -> Option<u64> {
+        self.timestamp
+    }
+
+    /// The C struct. Which fields are valid depends on its status and opcode.
+    pub fn as_raw(&self) -> &sys::ibv_wc {
+        &self.raw
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.raw.wr_id
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("kind", &self.kind())
+            .field("key", &self.key())
+            .field("status", &self.status())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Room for one poll's completions. What the program does not consume stays here for the next poll.
+pub struct Scratch {
+    pub(super) entries: Box<[sys::ibv_wc]>,
+    /// Empty, or one for each of the first `len` entries.
+    pub(super) timestamps: Vec<u64>,
+    /// Invariant: `next <= len <= entries.len()`, and `next..len` were polled and not yet yielded.
+    pub(super) next: usize,
+    pub(super) len: usize,
+}
+
+impl Scratch {
+    /// Room for `count` completions, within 1 to 65,536. 16 to 64 suit most programs.
+    pub fn new(count: usize) -> Self {
+        let entries = vec![sys::ibv_wc::default(); count.clamp(1, 1 << 16)].into();
+        Self { entries, timestamps: Vec::new(), next: 0, len: 0 }
+    }
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self::new(32)
+    }
+}
+
+impl fmt::Debug for Scratch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scratch")
+            .field("room", &self.entries.len())
+            .field("waiting", &(self.len - self.next))
+            .finish()
+    }
+}
+
+/// The completions of one poll, oldest first.
+#[derive(Debug)]
+#[must_use = "completions stay in the scratch until they are iterated"]
+pub struct Completions<'a>(pub(super) &'a mut Scratch);
+
+impl Iterator for Completions<'_> {
+    type Item = Completion;
+
+    #[inline]
+    fn next(&mut self) -> Option<Completion> {
+        let index = self.0.next;
+        if index == self.0.len {
+            return None;
+        }
+        self.0.next = index + 1;
+        // SAFETY: `index < len <= entries.len()` by the scratch's invariant.
+        let raw = unsafe { *self.0.entries.get_unchecked(index) };
+        Some(Completion { raw, timestamp: self.0.timestamps.get(index).copied() })
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.0.len - self.0.next, Some(self.0.len - self.0.next))
+    }
+}
+
+impl ExactSizeIterator for Completions<'_> {}

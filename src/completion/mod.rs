@@ -1,0 +1,19 @@
+//! Completion queues, and the completions that they yield.
+//!
+//! A completion queue knows nothing of queue pairs. The program hands each [`Completion`] to the
+//! queue that it is for, and gets its buffers back from there.
+
+mod channel;
+mod entry;
+mod lane;
+mod poll;
+mod queue;
+mod reservation;
+
+pub use channel::CompletionChannel;
+pub use entry::{Completion, Completions, QueueKind, Scratch};
+pub(crate) use lane::Lane;
+pub(crate) use poll::wait_on;
+pub(crate) use queue::CompletionCore;
+pub use queue::{CompletionQueue, CompletionQueueBuilder};
+pub(crate) use reservation::Reservation;

@@ -1,0 +1,179 @@
+//! Taking completions from the adapter, and waiting for them.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use super::{Completion, CompletionCore, Completions, Scratch};
+use crate::error::{Error, ErrorKind, Result};
+use crate::support::lock;
+use crate::sys::{self, Deadline};
+
+/// About what going to sleep and waking up costs.
+const SPIN: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+impl CompletionCore {
+    /// Fills `scratch`, unless something is left in it.
+    #[inline]
+    pub(super) fn refill(&self, scratch: &mut Scratch) -> Result<()> {
+        if scratch.next != scratch.len {
+            return Ok(());
+        }
+        scratch.timestamps.clear();
+        let mut count = 0;
+        if !self.detour.load(Acquire) {
+            count = self.poll_into(&mut scratch.entries);
+            // The second look catches a `sift` on another thread, which may have taken older entries.
+            if count <= scratch.entries.len() && !self.detour.load(Acquire) {
+                (scratch.next, scratch.len) = (0, count);
+                return Ok(());
+            }
+        }
+        self.refill_from_backlog(scratch, count)
+    }
+
+    /// How many entries were filled; more than there are if polling failed.
+    #[inline]
+    fn poll_into(&self, entries: &mut [sys::ibv_wc]) -> usize {
+        // SAFETY: the queue is live, the provider locks it, and `entries` has the room stated.
+        unsafe { (self.poll)(self.raw(), entries.len() as c_int, entries.as_mut_ptr()) as u32 as usize }
+    }
+
+    /// `polled` entries of `scratch` come straight from the adapter.
+    #[cold]
+    fn refill_from_backlog(&self, scratch: &mut Scratch, polled: usize) -> Result<()> {
+        if polled > scratch.entries.len() {
+            return Err(self.broken());
+        }
+        (scratch.next, scratch.len) = (0, polled);
+        self.sift(|backlog, outcome| {
+            if polled > 0 {
+                backlog.extend(Completions(scratch));
+                // Within one queue, ids rise in the order of completion.
+                backlog.make_contiguous().sort_by_key(Completion::id);
+            }
+            (scratch.next, scratch.len) = (0, backlog.len().min(scratch.entries.len()));
+            for (entry, completion) in scratch.entries.iter_mut().zip(backlog.drain(..scratch.len)) {
+                *entry = completion.raw;
+                scratch.timestamps.extend(completion.timestamp);
+            }
+            if scratch.len > 0 { Ok(()) } else { outcome }
+        })
+    }
+
+    /// Moves all that the adapter has into the backlog, and lets `visit` take from it. The rest
+    /// goes to the program's next polls.
+    pub(crate) fn sift<T>(&self, visit: impl FnOnce(&mut VecDeque<Completion>, Result<()>) -> T) -> T {
+        let mut backlog = lock(&self.backlog);
+        self.detour.store(true, SeqCst);
+        let outcome =
+            if self.timestamps { self.drain_stamped(&mut backlog) } else { self.drain(&mut backlog) };
+        let result = visit(&mut backlog, outcome);
+        self.detour.store(self.timestamps || !backlog.is_empty(), SeqCst);
+        result
+    }
+
+    /// The oldest completion that `wanted` accepts.
+    pub(crate) fn take(&self, wanted: impl FnMut(&Completion) -> bool) -> Result<Option<Completion>> {
+        self.sift(|backlog, outcome| match backlog.iter().position(wanted) {
+            Some(index) => Ok(backlog.remove(index)),
+            None => outcome.map(|()| None),
+        })
+    }
+
+    // Both drains end: queues post no more until their completions, held up here, are handed in.
+    fn drain(&self, backlog: &mut VecDeque<Completion>) -> Result<()> {
+        let mut entries = [sys::ibv_wc::default(); 16];
+        loop {
+            let count = self.poll_into(&mut entries);
+            let polled = entries.get(..count).ok_or_else(|| self.broken())?;
+            backlog.extend(polled.iter().map(|&raw| Completion { raw, timestamp: None }));
+            if count < entries.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn drain_stamped(&self, backlog: &mut VecDeque<Completion>) -> Result<()> {
+        let queue = self.raw().cast::<sys::ibv_cq_ex>();
+        loop {
+            let (mut raw, mut timestamp) = (sys::ibv_wc::default(), 0);
+            // SAFETY: the queue is an extended one with these fields, by the invariant. Each entry has
+            // a start and an end of its own, with only these reads between them.
+            unsafe {
+                match sys::ibv_start_poll(queue, &mut sys::ibv_poll_cq_attr::default()) {
+                    0 => {}
+                    libc::ENOENT => return Ok(()),
+                    _ => return Err(self.broken()),
+                }
+                (raw.wr_id, raw.status) = ((*queue).wr_id, (*queue).status);
+                (raw.qp_num, raw.vendor_err) =
+                    (sys::ibv_wc_read_qp_num(queue), sys::ibv_wc_read_vendor_err(queue));
+                if raw.status == sys::IBV_WC_SUCCESS {
+                    (raw.opcode, raw.wc_flags) =
+                        (sys::ibv_wc_read_opcode(queue), sys::ibv_wc_read_wc_flags(queue));
+                    (raw.byte_len, raw.src_qp) =
+                        (sys::ibv_wc_read_byte_len(queue), sys::ibv_wc_read_src_qp(queue));
+                    (raw.slid, raw.sl) = (sys::ibv_wc_read_slid(queue) as u16, sys::ibv_wc_read_sl(queue));
+                    raw.dlid_path_bits = sys::ibv_wc_read_dlid_path_bits(queue);
+                    raw.__bindgen_anon_1.imm_data = sys::ibv_wc_read_imm_data(queue);
+                    timestamp = sys::ibv_wc_read_completion_ts(queue);
+                }
+                sys::ibv_end_poll(queue);
+            }
+            backlog.push_back(Completion { raw, timestamp: Some(timestamp) });
+        }
+    }
+
+    /// Providers return no usable errno from a poll.
+    #[cold]
+    fn broken(&self) -> Error {
+        Error::new(
+            ErrorKind::DeviceGone,
+            "poll a completion queue",
+            format!("{} reported a failure", self.context().name()),
+        )
+        .with_help("the kernel's log (dmesg) may say more")
+    }
+}
+
+/// Calls `attempt` until it gives a value; `None` when the time is up. `queue` is the completion
+/// queue that `attempt` polls, if there is only one.
+pub(crate) fn wait_on<T>(
+    queue: Option<&CompletionCore>,
+    timeout: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let (start, deadline) = (Instant::now(), Deadline::after(timeout));
+    let mut sleeper = None;
+    let mut armed = false;
+    loop {
+        match attempt()? {
+            None if !deadline.passed() => {}
+            outcome => return Ok(outcome),
+        }
+        let waited = start.elapsed();
+        if waited < SPIN {
+            hint::spin_loop();
+            continue;
+        }
+        sleeper = sleeper.or_else(|| {
+            let queue = queue?;
+            let channel = queue.handle.kept().0.as_ref().filter(|channel| channel.is_alone())?;
+            Some((queue, &channel.0, queue.sleeper.try_lock().ok()?))
+        });
+        match &sleeper {
+            None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
+            Some((queue, ..)) if !armed => armed = queue.arm(false).map(|()| true)?,
+            Some((queue, channel, _)) => {
+                let event = sys::wait_readable([channel.fd()], deadline.left()).and_then(|_| channel.read());
+                armed = event
+                    .map_err(|error| queue.context().failure("wait for a completion", &error))?
+                    .is_none();
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::Context;
+use crate::error::{Result, explain};
+use crate::sys;
+
+/// The C list, which keeps its devices alive.
+struct List(NonNull<*mut sys::ibv_device>);
+
+// SAFETY: the list is only read, and may be freed from any thread.
+unsafe impl Send for List {}
+// SAFETY: as above.
+unsafe impl Sync for List {}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `ibv_get_device_list`, and no `Device` refers to it any more.
+        unsafe { sys::ibv_free_device_list(self.0.as_ptr()) }
+    }
+}
+
+/// An RDMA adapter that can be opened.
+///
+/// ```
+/// for device in safe_rdma::Device::list()? {
+///     println!("{} has {} ports", device.name(), device.open()?.ports()?.len());
+/// }
+/// # Ok::<(), safe_rdma::Error>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias = "ibv_device")]
+pub struct Device {
+    list: Arc<List>,
+    /// Invariant: below the list's length.
+    index: usize,
+    name: String,
+}
+
+impl Device {
+    /// Every adapter that this process can see; never an empty list.
+    ///
+    /// # Errors
+    /// If there is none, the error says why: no adapter, module, device node or provider.
+    #[doc(alias = "ibv_get_device_list")]
+    pub fn list() -> Result<Vec<Self>> {
+        let mut count = 0;
+        // SAFETY: `count` outlives the call.
+        let list = sys::create(|| unsafe { sys::ibv_get_device_list(&mut count) });
+        let list = Arc::new(List(list.map_err(|error| explain::no_devices(Some(&error)))?));
+        let devices: Vec<_> = (0..usize::try_from(count).unwrap_or(0))
+            .map(|index| {
+                // SAFETY: the list has `count` live entries, whose names never change.
+                let name = sys::text(unsafe { &(**list.0.as_ptr().add(index)).name });
+                Self { list: Arc::clone(&list), index, name }
+            })
+            .collect();
+        if devices.is_empty() { Err(explain::no_devices(None)) } else { Ok(devices) }
+    }
+
+    /// The adapter with this name. Letter case counts only if two names differ by nothing else.
+    ///
+    /// # Errors
+    /// [`NoDevice`](crate::ErrorKind::NoDevice), with the names that exist.
+    pub fn find(name: &str) -> Result<Self> {
+        let devices = Self::list()?;
+        let exact = devices.iter().find(|device| device.name == name);
+        let found = exact.or_else(|| devices.iter().find(|device| device.name.eq_ignore_ascii_case(name)));
+        found
+            .cloned()
+            .ok_or_else(|| explain::no_such_device(name, &devices.iter().map(Self::name).collect::<Vec<_>>()))
+    }
+
+    /// The kernel's name for the adapter, such as `mlx5_0`.
+    #[doc(alias = "ibv_get_device_name")]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The node GUID.
+    #[doc(alias = "ibv_get_device_guid")]
+    pub fn guid(&self) -> u64 {
+        // SAFETY: the list keeps the device alive.
+        u64::from_be(unsafe { sys::ibv_get_device_guid(self.as_raw()) })
+    }
+
+    /// Opens the adapter.
+    ///
+    /// # Errors
+    /// If its device node is missing or the process may not use it.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        Context::new(self)
+    }
+
+    /// The C object, valid while `self` lives.
+    pub fn as_raw(&self) -> *mut sys::ibv_device {
+        // SAFETY: `index` is within the list by the invariant.
+        unsafe { *self.list.0.as_ptr().add(self.index) }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name).finish()
+    }
+}

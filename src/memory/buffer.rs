@@ -1,0 +1,396 @@
+use std::mem::{self, ManuallyDrop};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{fmt, io, slice};
+
+use super::pool::PoolCore;
+use super::{MemoryOptions, ProtectionDomain, Registration};
+use crate::error::{Error, ErrorKind, Rejected, Result, at_most};
+use crate::parent::Parent;
+use crate::sys;
+
+/// An exclusive piece of registered memory, with a length and a fixed capacity.
+///
+/// It is a slice of its `len` bytes. Sends and writes take those; receives and reads fill it from
+/// the start and set the length. Posting moves it into the queue, which gives it back when the
+/// adapter is done. It is one pointer wide, and a dropped one returns to its pool from any thread.
+///
+/// ```
+/// use safe_rdma::{Buffer, Context, ProtectionDomain};
+///
+/// let context = Context::open_default()?;
+/// let domain = ProtectionDomain::new(&context)?;
+/// let mut buffer = Buffer::with_capacity(&domain, 4096)?;
+/// buffer.extend_from_slice(b"header, body")?;
+/// let body = buffer.split_off(8)?;
+/// assert_eq!((&buffer[..], &body[..]), (&b"header, "[..], &b"body"[..]));
+/// # Ok::<(), safe_rdma::Error>(())
+/// ```
+pub struct Buffer(ManuallyDrop<Box<Piece>>);
+
+/// # Invariants
+/// `skipped` bytes before `start` and `capacity` bytes from it are initialised, lie in the region
+/// that `owner` keeps alive, and belong to no other piece in use. `len <= capacity`. A piece of a
+/// read-only region stays inside a `Frozen`.
+pub(super) struct Piece {
+    start: NonNull<u8>,
+    len: usize,
+    capacity: usize,
+    domain: usize,
+    local_key: u32,
+    skipped: usize,
+    pub(super) owner: Owner,
+}
+
+#[derive(Clone)]
+pub(super) enum Owner {
+    Region(Arc<Registration>),
+    /// A whole buffer of a pool, and the shelf that it goes back to.
+    Pool(Arc<PoolCore>, usize),
+    /// Part of a pool's buffer, which is out of use and goes back with its last part.
+    Part(Arc<Buffer>),
+}
+
+// SAFETY: a piece is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Piece {}
+// SAFETY: a shared piece only reads.
+unsafe impl Sync for Piece {}
+
+impl Piece {
+    /// # Safety
+    /// The `capacity` bytes at `offset` lie in `region`, which `owner` keeps, and in no other piece.
+    pub(super) unsafe fn new(
+        region: &Registration,
+        offset: usize,
+        capacity: usize,
+        owner: Owner,
+    ) -> Box<Self> {
+        // SAFETY: the offset is within the region by the caller's promise.
+        let start = unsafe { region.bytes().cast::<u8>().add(offset) };
+        let (domain, local_key) = (region.domain().id(), region.local_key());
+        Box::new(Self { start, len: 0, capacity, domain, local_key, skipped: 0, owner })
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        // SAFETY: the skipped bytes are this piece's by the invariant.
+        self.start = unsafe { self.start.sub(self.skipped) };
+        self.capacity += mem::take(&mut self.skipped);
+        self.len = 0;
+    }
+}
+
+impl Buffer {
+    /// Registers an empty buffer of its own. That takes system calls: a busy program uses a
+    /// [`BufferPool`](super::BufferPool), or keeps its buffers.
+    ///
+    /// # Errors
+    /// Those of [`MemoryRegion::new`](super::MemoryRegion::new).
+    pub fn with_capacity<'pd, 'ctx>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        capacity: usize,
+    ) -> Result<Self> {
+        let mut buffer =
+            Self::whole(Registration::allocate(&domain.parent().core, capacity, &MemoryOptions::new())?);
+        buffer.clear();
+        Ok(buffer)
+    }
+
+    pub(super) fn whole(region: Registration) -> Self {
+        let (len, region) = (region.bytes().len(), Arc::new(region));
+        // SAFETY: the region came by value, so this is its only piece.
+        let mut piece = unsafe { Piece::new(&region, 0, len, Owner::Region(Arc::clone(&region))) };
+        piece.len = len;
+        Self::from_piece(piece)
+    }
+
+    #[inline]
+    pub(super) fn from_piece(piece: Box<Piece>) -> Self {
+        Self(ManuallyDrop::new(piece))
+    }
+
+    /// How many bytes it holds.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether it holds no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// How many bytes it can hold.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// Empties it, and takes back the room that [`bytes::Buf::advance`] passed over.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Shortens it to at most `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.0.len = self.0.len.min(len);
+    }
+
+    /// Sets the length without writing. New bytes are whatever the memory last held: zeroes at
+    /// first, and in a pool's buffer an earlier user's data.
+    ///
+    /// # Errors
+    /// If `len` is above the capacity.
+    #[inline]
+    pub fn set_len(&mut self, len: usize) -> Result<()> {
+        at_most("fill a buffer", "the length", len, self.capacity())?;
+        self.0.len = len;
+        Ok(())
+    }
+
+    /// Sets the length, filling new bytes with `value`.
+    ///
+    /// # Errors
+    /// If `len` is above the capacity.
+    pub fn resize(&mut self, len: usize, value: u8) -> Result<()> {
+        let kept = self.len().min(len);
+        self.set_len(len)?;
+        self[kept..].fill(value);
+        Ok(())
+    }
+
+    /// Appends `bytes`.
+    ///
+    /// # Errors
+    /// If they do not fit; nothing is appended then.
+    #[inline]
+    pub fn extend_from_slice(&mut self, bytes: &[u8]) -> Result<()> {
+        let old = self.len();
+        self.set_len(old + bytes.len())?;
+        self[old..].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Splits off the capacity from `at` on, with the bytes that are there. It allocates a small
+    /// header and copies nothing. A pool gets its buffer back when every part has been dropped.
+    ///
+    /// # Errors
+    /// If `at` is above the capacity.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        at_most("split a buffer", "the position", at, self.capacity())?;
+        if let Owner::Pool(..) = self.0.owner {
+            let whole = Self::from_piece(Box::new(Piece { owner: self.0.owner.clone(), ..**self.0 }));
+            // INVARIANT: `whole` is never read or written; it only finds its way back to the pool.
+            self.0.owner = Owner::Part(Arc::new(whole));
+        }
+        let front = &mut **self.0;
+        // SAFETY: `at` is within this piece. INVARIANT: the two pieces divide its bytes.
+        let start = unsafe { front.start.add(at) };
+        let (len, capacity) = (front.len.saturating_sub(at), front.capacity - at);
+        let back = Piece { start, len, capacity, skipped: 0, owner: front.owner.clone(), ..*front };
+        (front.len, front.capacity) = (front.len.min(at), at);
+        Ok(Self::from_piece(Box::new(back)))
+    }
+
+    /// Splits off the first `at` bytes of capacity, and keeps the rest.
+    ///
+    /// # Errors
+    /// If `at` is above the capacity.
+    pub fn split_to(&mut self, at: usize) -> Result<Self> {
+        let back = self.split_off(at)?;
+        Ok(mem::replace(self, back))
+    }
+
+    /// Joins the part that was split off right behind this one. Its bytes follow this buffer's.
+    ///
+    /// # Errors
+    /// If `back` is not that part; it comes back.
+    pub fn unsplit(&mut self, mut back: Self) -> Result<(), Rejected<Self>> {
+        let related = match (&self.0.owner, &back.0.owner) {
+            (Owner::Region(ours), Owner::Region(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Owner::Part(ours), Owner::Part(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        };
+        if !related || self.address() + self.capacity() as u64 != back.address() - back.0.skipped as u64 {
+            return Err(Rejected::new(Error::invalid("join two buffers", "they are not neighbours"), back));
+        }
+        let (kept, from, count) = (self.len(), self.capacity() + back.0.skipped, back.len());
+        back.clear();
+        // INVARIANT: the bytes of `back`, which is dropped, pass to this piece.
+        self.0.capacity += back.capacity();
+        self.0.len = from + count;
+        if from != kept {
+            self.copy_within(from.., kept);
+        }
+        self.0.len = kept + count;
+        Ok(())
+    }
+
+    /// Deregisters memory from [`MemoryRegion::from_owner`](super::MemoryRegion::from_owner) and
+    /// gives its owner back.
+    ///
+    /// # Errors
+    /// If the owner is not a `T`, or another part of the region is still alive: the buffer comes
+    /// back. If the adapter refuses to let go of the memory, nothing does.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn into_owner<T: 'static>(mut self) -> Result<T, Rejected<Self>> {
+        const OPERATION: &str = "take memory back";
+        if !self.registration().is_owned_by::<T>() {
+            let cause = format!("it was not registered from a `{}`", std::any::type_name::<T>());
+            return Err(Rejected::new(Error::invalid(OPERATION, cause), self));
+        }
+        let in_use = || Error::new(ErrorKind::InUse, OPERATION, "another part of its region is still alive");
+        let region = match &mut self.0.owner {
+            Owner::Region(region) => Arc::get_mut(region).is_some().then(|| Arc::clone(region)),
+            _ => None,
+        };
+        let Some(region) = region else { return Err(Rejected::new(in_use(), self)) };
+        drop(self);
+        Arc::into_inner(region).ok_or_else(in_use).and_then(Registration::into_owner).map_err(Rejected::kept)
+    }
+
+    /// The C region that the buffer lies in, valid while `self` lives.
+    pub fn as_raw(&self) -> *mut sys::ibv_mr {
+        self.registration().raw()
+    }
+
+    pub(crate) fn registration(&self) -> &Registration {
+        match &self.0.owner {
+            Owner::Region(region) => region,
+            Owner::Pool(pool, _) => &pool.region,
+            Owner::Part(whole) => whole.registration(),
+        }
+    }
+
+    /// The `len` bytes, without making a reference to them.
+    #[inline]
+    pub(crate) fn bytes(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.0.start, self.0.len)
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> u64 {
+        self.0.start.as_ptr().expose_provenance() as u64
+    }
+
+    #[inline]
+    pub(crate) fn local_key(&self) -> u32 {
+        self.0.local_key
+    }
+
+    #[inline]
+    pub(crate) fn domain(&self) -> usize {
+        self.0.domain
+    }
+
+    /// Sets the length to as much of `len` as fits, and returns that.
+    #[inline]
+    pub(crate) fn fill_to(&mut self, len: usize) -> usize {
+        self.0.len = len.min(self.0.capacity);
+        self.0.len
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(mut piece: Box<Piece>) {
+            piece.clear();
+            PoolCore::put_back(piece);
+        }
+        // SAFETY: this is the last use of the field.
+        release(unsafe { ManuallyDrop::take(&mut self.0) });
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are initialised and this piece's alone by the invariant. Whatever lets
+        // the adapter write them owns the buffer, and makes no reference.
+        unsafe { self.bytes().as_ref() }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `deref`; and a buffer outside a `Frozen` is writable by the invariant.
+        unsafe { self.bytes().as_mut() }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = bytes.len().min(self.capacity() - self.len());
+        self.extend_from_slice(&bytes[..count])?;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl bytes::Buf for Buffer {
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self
+    }
+
+    fn advance(&mut self, count: usize) {
+        let piece = &mut **self.0;
+        assert!(count <= piece.len, "cannot advance by {count} in a buffer of {} bytes", piece.len);
+        // SAFETY: `count` is within this piece. INVARIANT: the bytes passed over become skipped ones.
+        piece.start = unsafe { piece.start.add(count) };
+        piece.len -= count;
+        piece.capacity -= count;
+        piece.skipped += count;
+    }
+}
+
+// SAFETY: `chunk_mut` is exactly the spare capacity, which `remaining_mut` counts.
+unsafe impl bytes::BufMut for Buffer {
+    fn remaining_mut(&self) -> usize {
+        self.capacity() - self.len()
+    }
+
+    unsafe fn advance_mut(&mut self, count: usize) {
+        assert!(count <= self.remaining_mut(), "cannot advance by {count} past a buffer's capacity");
+        self.0.len += count;
+    }
+
+    fn chunk_mut(&mut self) -> &mut bytes::buf::UninitSlice {
+        // SAFETY: the spare capacity is initialised and this piece's alone by the invariant.
+        unsafe { slice::from_raw_parts_mut(self.0.start.add(self.0.len).as_ptr(), self.remaining_mut()) }
+            .into()
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len()).field("capacity", &self.capacity()).finish()
+    }
+}

@@ -1,0 +1,75 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::device::{Context, ContextCore};
+use crate::error::Result;
+use crate::parent::{Borrowed, Parent};
+use crate::sys::{self, Handle};
+
+/// A set of memory and queue pairs that may be used together.
+///
+/// A peer can reach exposed memory only through a queue pair of the same domain, so peers that
+/// must not reach each other's memory get a domain each, or [loans](crate::Loan).
+#[doc(alias = "ibv_pd")]
+pub struct ProtectionDomain<'ctx> {
+    pub(crate) core: Arc<DomainCore>,
+    context: Context,
+    _context: Borrowed<'ctx>,
+}
+
+pub(crate) struct DomainCore(Handle<sys::ibv_pd, Arc<ContextCore>>);
+
+impl<'ctx> ProtectionDomain<'ctx> {
+    /// Makes an empty domain.
+    ///
+    /// # Errors
+    /// If the adapter or the RDMA cgroup allows no more.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn new(context: impl Parent<'ctx, Context>) -> Result<Self> {
+        let context = &context.parent().core;
+        // SAFETY: the context is live, and the handle keeps it so.
+        let handle = unsafe {
+            let raw = sys::create(|| sys::ibv_alloc_pd(context.raw()));
+            Handle::new(
+                raw.map_err(|error| context.failure("make a protection domain", &error))?,
+                Arc::clone(context),
+            )
+        };
+        Ok(Self::from_core(Arc::new(DomainCore(handle))))
+    }
+
+    pub(crate) fn from_core(core: Arc<DomainCore>) -> Self {
+        Self { context: Context { core: Arc::clone(core.context()) }, core, _context: Borrowed::default() }
+    }
+
+    /// The open adapter that the domain is on.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The C object, valid while `self` lives.
+    pub fn as_raw(&self) -> *mut sys::ibv_pd {
+        self.core.raw()
+    }
+}
+
+impl DomainCore {
+    pub(crate) fn raw(&self) -> *mut sys::ibv_pd {
+        self.0.raw()
+    }
+
+    pub(crate) fn context(&self) -> &Arc<ContextCore> {
+        self.0.kept()
+    }
+
+    /// A number that no other live domain has.
+    pub(crate) fn id(&self) -> usize {
+        self.raw().addr()
+    }
+}
+
+impl fmt::Debug for ProtectionDomain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ProtectionDomain").field(&self.context.name()).finish()
+    }
+}

@@ -1,0 +1,61 @@
+//! Registered memory, and who may touch it.
+//!
+//! | Type | The program | The adapter |
+//! |---|---|---|
+//! | [`MemoryRegion`], [`Buffer`] | reads and writes | nothing |
+//! | a [`Buffer`] moved into a queue | nothing, until it comes back | reads or writes |
+//! | [`Frozen`] | reads | reads |
+//! | [`Exposed<ReadOnly>`] | reads | peers read |
+//! | any other [`Exposed`] | copies in and out | peers write at any time |
+//! | [`DeviceMemory`] | nothing | reads and writes |
+
+mod access;
+mod buffer;
+mod device;
+mod domain;
+mod exposed;
+mod frozen;
+mod mapping;
+mod pool;
+mod region;
+mod registration;
+mod remote;
+
+pub use access::{Access, Atomic, ReadOnly, ReadWrite, WriteOnly};
+pub use buffer::Buffer;
+pub(crate) use device::DeviceRegion;
+pub use device::{DeviceMemory, DeviceRange};
+pub(crate) use domain::DomainCore;
+pub use domain::ProtectionDomain;
+pub use exposed::Exposed;
+pub use frozen::{Frozen, FrozenRange};
+pub use mapping::MemoryOptions;
+pub use pool::BufferPool;
+pub use region::MemoryRegion;
+pub(crate) use registration::Registration;
+pub use remote::RemoteSlice;
+
+use std::ops::{Bound, Range, RangeBounds};
+
+use crate::error::{Error, Result};
+
+/// `range` as plain bounds, if it lies within `len` bytes.
+#[inline]
+fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    #[cold]
+    fn outside(start: usize, end: usize, len: usize) -> Error {
+        Error::invalid("take part of a buffer", format!("{start}..{end} is not within its {len} bytes"))
+            .with_numbers(end as u64, len as u64)
+    }
+    let (start, overflow) = match range.start_bound() {
+        Bound::Included(&start) => (start, false),
+        Bound::Excluded(&start) => start.overflowing_add(1),
+        Bound::Unbounded => (0, false),
+    };
+    let (end, overflow) = match range.end_bound() {
+        Bound::Included(&end) => (end.saturating_add(1), overflow || end == usize::MAX),
+        Bound::Excluded(&end) => (end, overflow),
+        Bound::Unbounded => (len, overflow),
+    };
+    if !overflow && start <= end && end <= len { Ok(start..end) } else { Err(outside(start, end, len)) }
+}

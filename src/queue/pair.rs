@@ -1,0 +1,294 @@
+#![forbid(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, iter, mem, ptr};
+
+use super::core::PairCore;
+use super::loan::Windows;
+use super::send::{Returned, wrong_queue};
+use super::{
+    Batch, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable, Request,
+    SendQueue, Sink, Transport, explain,
+};
+use crate::completion::{Completion, wait_on};
+use crate::error::{Error, ErrorKind, Rejected, Result, Status};
+use crate::sys;
+
+/// One end of a connection: a send queue and a receive queue, which own what is in flight.
+///
+/// `T` is the [`Transport`], and `S` is [`Unconnected`](super::Unconnected) or [`Ready`], so a
+/// request that cannot work does not compile. Dropping it frees its buffers once the adapter has
+/// let go of them; [`close`](Self::close) returns them instead.
+///
+/// ```
+/// use safe_rdma::{Buffer, Context, Message, ProtectionDomain, QueuePair, Receive};
+/// use std::time::Duration;
+///
+/// let context = Context::open_default()?;
+/// let domain = ProtectionDomain::new(&context)?;
+/// let builder = QueuePair::builder(&domain);
+/// let (client, mut server) = (builder.build()?, builder.build()?);
+/// server.post_receive(Receive::new(Buffer::with_capacity(&domain, 64)?))?;
+///
+/// // Two programs would carry `endpoint.to_bytes()` across, by TCP for example.
+/// let mut server = server.connect(&client.endpoint()?)?;
+/// let mut client = client.connect(&server.endpoint()?)?;
+///
+/// client.post(Message::new(b"ping"))?;
+/// let message = server.wait(Duration::from_secs(5))?.finish()?;
+/// assert_eq!(&message[..], b"ping");
+/// # Ok::<(), safe_rdma::Error>(())
+/// ```
+#[doc(alias = "ibv_qp")]
+pub struct QueuePair<'pd, T: Transport = Reliable, S = Ready> {
+    pub(super) send: SendQueue<'pd, T>,
+    pub(super) receive: ReceiveQueue<'pd>,
+    pub(super) windows: Windows,
+    _state: PhantomData<S>,
+}
+
+impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
+    pub(super) fn new(send: SendQueue<'pd, T>, receive: ReceiveQueue<'pd>) -> Self {
+        Self { send, receive, windows: Windows::default(), _state: PhantomData }
+    }
+
+    pub(super) fn core(&self) -> &Arc<PairCore> {
+        &self.send.inner.core
+    }
+
+    /// Posts memory for the next message. Do so before the peer sends: before connecting, at first.
+    ///
+    /// # Errors
+    /// As for [`post`](QueuePair::post).
+    #[inline]
+    #[doc(alias = "ibv_post_recv")]
+    pub fn post_receive<D: Sink>(&mut self, receive: Receive<D>) -> Result<(), Rejected<D::Returned>> {
+        self.receive.post(receive)
+    }
+
+    /// Ends the request that `completion` is for, and the unsignalled ones before it.
+    ///
+    /// # Errors
+    /// [`WrongQueue`](ErrorKind::WrongQueue), with the completion, if it is stale or another
+    /// queue's. Nothing is released then.
+    #[inline(always)]
+    pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
+        let (id, send) = (completion.id(), &mut self.send.inner);
+        if send.ring.has(id) {
+            return Ok(send.settle(id, completion.raw.status));
+        }
+        match self.receive.inner.settle(completion) {
+            Ok(()) => Ok(Finished { ring: &mut self.receive.inner.ring, own: None }),
+            Err(completion) => match send.ring.find(id) {
+                Some(id) => Ok(send.settle(id, completion.raw.status)),
+                None => Err(wrong_queue(completion)),
+            },
+        }
+    }
+
+    /// [Flushes](QueuePair::flush), then waits up to `timeout` for the next send or receive to end.
+    ///
+    /// It polls the completion queue by itself, and leaves other queue pairs' completions there.
+    /// That takes a lock; a loop that must be fast polls and calls [`complete`](Self::complete).
+    ///
+    /// # Errors
+    /// [`TimedOut`](ErrorKind::TimedOut), with what [`explain`](Self::explain) says. A request that
+    /// failed is no error here: look at the [`Done`].
+    pub fn wait(&mut self, timeout: Duration) -> Result<Done> {
+        let core = Arc::clone(self.core());
+        let (send, receive) = (&mut self.send.inner, &mut self.receive.inner);
+        let only = Some(core.send_completions()).filter(|&queue| ptr::eq(queue, core.receive_completions()));
+        let done = wait_on(only, timeout, || match send.next_done()? {
+            None => receive.next_done()?.map_or_else(|| send.flush().map(|()| None), |done| Ok(Some(done))),
+            done => Ok(done),
+        })?;
+        done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
+    }
+
+    /// The results that the program has not taken, those of dropped batches included.
+    pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
+        iter::from_fn(|| self.send.inner.ring.take_done().or_else(|| self.receive.inner.ring.take_done()))
+    }
+
+    /// How many more receives it takes now.
+    #[inline]
+    pub fn receive_room(&self) -> usize {
+        self.receive.room()
+    }
+
+    /// Stops all traffic for good. Every request in flight, and every later one, completes as flushed.
+    ///
+    /// # Errors
+    /// If the adapter is gone.
+    #[doc(alias = "IBV_QPS_ERR")]
+    pub fn stop(&self) -> Result<()> {
+        self.core().stop()
+    }
+
+    /// Destroys the queue pair, and returns every tag, outcome and buffer that it still had.
+    ///
+    /// It does not wait for the peer: requests whose completions have arrived get their outcomes,
+    /// and the rest are unknown.
+    ///
+    /// # Errors
+    /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written.
+    #[doc(alias = "ibv_destroy_qp")]
+    pub fn close(self) -> Result<Vec<Done>> {
+        const OPERATION: &str = "close a queue pair";
+        let core = Arc::clone(self.core());
+        let Self {
+            send: SendQueue { inner: mut send, .. },
+            receive: ReceiveQueue { inner: mut receive, .. },
+            ..
+        } = self;
+        let _ = core.stop();
+        let mut results: Vec<_> = iter::from_fn(|| send.next_done().ok()?).collect();
+        results.extend(iter::from_fn(|| receive.next_done().ok()?));
+        drop((send, receive));
+        let first = core.first_failure();
+        let core = Arc::into_inner(core)
+            .ok_or_else(|| Error::new(ErrorKind::InUse, OPERATION, "it is still in use"))?;
+        let PairCore { ties, handle, .. } = core;
+        drop(ties);
+        let mut kept = handle
+            .destroy()
+            .map_err(|(handle, error)| handle.kept().domain.context().failure(OPERATION, &error))?;
+        let rings = mem::take(kept.parked.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()));
+        drop(kept);
+        results.extend(rings.into_iter().flat_map(|ring| ring.end(first)));
+        Ok(results)
+    }
+
+    /// Says why nothing moves: the state, the oldest request, what is unsignalled, the receives
+    /// posted, and the first failure.
+    pub fn explain(&self) -> String {
+        explain::describe(self.core(), Some(&self.send.inner.ring), Some(&self.receive.inner.ring))
+    }
+
+    /// The first error status, other than a flush, that was handed in.
+    pub fn first_failure(&self) -> Option<Status> {
+        self.core().first_failure()
+    }
+
+    /// Asks the adapter for the state.
+    ///
+    /// # Errors
+    /// If the adapter is gone.
+    #[doc(alias = "ibv_query_qp")]
+    pub fn state(&self) -> Result<QueuePairState> {
+        self.core().state()
+    }
+
+    /// The number that the adapter gave it.
+    #[doc(alias = "qp_num")]
+    pub fn number(&self) -> u32 {
+        self.core().number
+    }
+
+    /// The key that its builder was given.
+    pub fn key(&self) -> u32 {
+        self.core().settings.key
+    }
+
+    /// The C calls that post its requests.
+    pub fn posting_path(&self) -> PostingPath {
+        if self.send.inner.poster.is_extended() { PostingPath::Extended } else { PostingPath::Classic }
+    }
+
+    /// The longest request, in bytes.
+    pub fn max_message_size(&self) -> usize {
+        self.send.inner.limits.message
+    }
+
+    /// The C object, valid while `self` lives.
+    pub fn as_raw(&self) -> *mut sys::ibv_qp {
+        self.core().raw()
+    }
+}
+
+impl<'pd, T: Transport> QueuePair<'pd, T> {
+    /// Posts one request. It allocates nothing and takes no lock of ours.
+    ///
+    /// # Errors
+    /// [`QueueFull`](ErrorKind::QueueFull) is ordinary back-pressure. With that, and with a request
+    /// that is wrong, the buffers come back. Only with [`Broken`](ErrorKind::Broken) may the queue
+    /// keep them, until [`close`](Self::close).
+    #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
+    pub fn post<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
+        self.send.post(request)
+    }
+
+    /// Starts a batch of up to `count` requests, which reach the adapter under one doorbell.
+    ///
+    /// # Errors
+    /// [`QueueFull`](ErrorKind::QueueFull) if there is no room for that many now, in which case a
+    /// completion that makes room is on its way; [`LimitExceeded`](ErrorKind::LimitExceeded) if
+    /// there never can be.
+    #[inline(always)]
+    #[doc(alias = "ibv_wr_start")]
+    pub fn batch(&mut self, count: usize) -> Result<Batch<'_, T>> {
+        self.send.batch(count)
+    }
+
+    /// Makes sure that a completion will come for every request posted so far.
+    ///
+    /// If the last one was unsignalled, this posts a signalled write of no bytes, from a spare slot.
+    /// A peer written in C must allow remote writes on its queue pair for that.
+    ///
+    /// # Errors
+    /// If the queue is broken.
+    pub fn flush(&mut self) -> Result<()> {
+        self.send.flush()
+    }
+
+    /// How many more requests the send queue takes now.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.send.room()
+    }
+
+    /// How many requests of the send queue no completion has ended yet, counting those of
+    /// [`flush`](Self::flush).
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.send.in_flight()
+    }
+
+    /// Splits it for two threads. The C queue pair lives until both halves are gone.
+    pub fn split(self) -> (SendQueue<'pd, T>, ReceiveQueue<'pd>) {
+        (self.send, self.receive)
+    }
+
+    /// Joins the halves that [`split`](Self::split) made.
+    ///
+    /// # Errors
+    /// If they are of different queue pairs; both come back.
+    #[allow(clippy::result_large_err, reason = "the halves are no larger than the queue pair")]
+    pub fn unsplit(
+        send: SendQueue<'pd, T>,
+        receive: ReceiveQueue<'pd>,
+    ) -> Result<Self, Rejected<(SendQueue<'pd, T>, ReceiveQueue<'pd>)>> {
+        if !Arc::ptr_eq(&send.inner.core, &receive.inner.core) {
+            return Err(Rejected::new(
+                Error::invalid("join two halves", "they are of different queue pairs"),
+                (send, receive),
+            ));
+        }
+        let windows = Windows::resumed(receive.inner.ring.next);
+        Ok(Self { windows, ..Self::new(send, receive) })
+    }
+}
+
+impl<T: Transport, S> fmt::Debug for QueuePair<'_, T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair")
+            .field("number", &self.number())
+            .field("key", &self.key())
+            .field("sends", &self.send.in_flight())
+            .field("receives", &self.receive.in_flight())
+            .finish()
+    }
+}

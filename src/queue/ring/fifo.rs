@@ -1,0 +1,121 @@
+//! A queue of fixed capacity whose writer can stage entries before it commits them.
+
+use std::mem::MaybeUninit;
+
+/// # Invariants
+/// `slots.len()` is `mask + 1`, a power of two (or both are 0, in an empty default). The slots of
+/// positions `head..tail` are initialised, and there are at most `slots.len()` of them.
+pub(in crate::queue) struct Fifo<T> {
+    head: usize,
+    tail: usize,
+    mask: usize,
+    slots: Box<[MaybeUninit<T>]>,
+}
+
+impl<T> Fifo<T> {
+    pub(super) fn new(least: usize) -> Self {
+        let capacity = least.next_power_of_two();
+        Self { head: 0, tail: 0, mask: capacity - 1, slots: Box::new_uninit_slice(capacity) }
+    }
+
+    pub(in crate::queue) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub(in crate::queue) fn len(&self) -> usize {
+        self.tail.wrapping_sub(self.head)
+    }
+
+    /// The position behind the last entry.
+    #[inline]
+    pub(in crate::queue) fn tail(&self) -> usize {
+        self.tail
+    }
+
+    /// The index, below the capacity, that a position is stored at.
+    #[inline]
+    pub(in crate::queue) fn slot(&self, position: usize) -> usize {
+        position & self.mask
+    }
+
+    /// Whether `count` more entries fit from `position` on, which is the tail or behind it.
+    #[inline]
+    pub(in crate::queue) fn fits(&self, position: usize, count: usize) -> bool {
+        position.wrapping_sub(self.head) + count <= self.slots.len()
+    }
+
+    /// Writes an entry without making it part of the queue. If it is never committed, it leaks.
+    ///
+    /// # Safety
+    /// `position` is the tail or behind it, and [`fits`](Self::fits) one entry.
+    #[inline]
+    pub(in crate::queue) unsafe fn stage(&mut self, position: usize, value: T) {
+        // SAFETY: the index is masked, and the caller promises that the slot holds no entry.
+        unsafe { self.slots.get_unchecked_mut(position & self.mask) }.write(value);
+    }
+
+    /// # Safety
+    /// Every position from the tail up to `tail` has been staged since the last commit.
+    #[inline]
+    pub(in crate::queue) unsafe fn commit(&mut self, tail: usize) {
+        self.tail = tail;
+    }
+
+    /// The first entry and its slot, if `ready` accepts it.
+    #[inline]
+    pub(super) fn pop_if(&mut self, ready: impl FnOnce(&T) -> bool) -> Option<(T, usize)> {
+        if self.head == self.tail {
+            return None;
+        }
+        let slot = self.head & self.mask;
+        // SAFETY: the index is masked, and the head's slot is initialised by the invariant.
+        let entry = unsafe { self.slots.get_unchecked(slot).assume_init_ref() };
+        if !ready(entry) {
+            return None;
+        }
+        // SAFETY: the head moves past the entry, so it is read once.
+        let entry = unsafe { std::ptr::read(entry) };
+        self.head = self.head.wrapping_add(1);
+        Some((entry, slot))
+    }
+
+    /// The last entry, if `ready` accepts it.
+    pub(super) fn pop_back_if(&mut self, ready: impl FnOnce(&T) -> bool) -> Option<T> {
+        let ready = ready(self.iter().next_back()?);
+        ready.then(|| {
+            self.tail = self.tail.wrapping_sub(1);
+            // SAFETY: the slot was the last entry's, and is now outside the queue, so it is read once.
+            unsafe { self.slots[self.tail & self.mask].assume_init_read() }
+        })
+    }
+
+    pub(in crate::queue) fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+        // SAFETY: these positions are initialised by the invariant.
+        (0..self.len())
+            .map(|index| unsafe { self.slots[self.slot(self.head.wrapping_add(index))].assume_init_ref() })
+    }
+
+    /// The entries with their slots.
+    #[inline]
+    pub(in crate::queue) fn iter_mut(&mut self) -> impl Iterator<Item = (&mut T, usize)> {
+        let (slots, head, mask) = (self.slots.as_mut_ptr(), self.head, self.mask);
+        (0..self.len()).map(move |index| {
+            let slot = head.wrapping_add(index) & mask;
+            // SAFETY: these positions are initialised by the invariant, and their slots are distinct.
+            (unsafe { (*slots.add(slot)).assume_init_mut() }, slot)
+        })
+    }
+}
+
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
+        Self { head: 0, tail: 0, mask: 0, slots: Box::default() }
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        while self.pop_if(|_| true).is_some() {}
+    }
+}

@@ -1,0 +1,284 @@
+//! Who owns what is in flight. This is the logic behind the promises, and it makes no C call.
+
+mod fifo;
+mod keeper;
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::fifo::Fifo;
+use self::keeper::Keeper;
+use super::done::{Operation, Record};
+use super::{Done, Sender};
+use crate::completion::Lane;
+use crate::error::{Outcome, Status};
+use crate::memory::Buffer;
+
+/// The requests of one send or receive queue, which complete in order.
+///
+/// A request has a record only if it has a tag or a buffer to give back. Any other is just a step
+/// of `next`.
+///
+/// # Invariants
+/// - Requests `retired..next` may be with the adapter; those below `retired` are not.
+/// - `retired` moves only on a completion whose id is in that range, or in [`end`](Self::end).
+/// - Records are in the order of their ids, all below `next`, and one leaves only when its id is
+///   below `retired` or it was provably never posted. The same holds for what the keepers hold.
+/// - A ring that may have requests in flight is not dropped: see `PairCore::park`.
+#[derive(Default)]
+#[repr(C)] // What every post and completion touches shares the first two cache lines.
+pub(super) struct Ring {
+    /// The id of the next request.
+    pub(super) next: u64,
+    /// The first id for which there is no room.
+    pub(super) limit: u64,
+    /// A request with this id or a later one must be signalled, or the queue could fill for good.
+    pub(super) signal_at: u64,
+    retired: u64,
+    /// `depth`, or 0 once the queue takes no more.
+    window: u64,
+    /// The lowest id whose completion has work for [`attend`](Self::attend).
+    attention: u64,
+    pub(super) records: Fifo<Record>,
+    /// Frozen and device memory.
+    pub(super) sources: Keeper,
+    /// Address handles and loans.
+    handles: Keeper,
+    depth: u64,
+    /// The ids of the no-ops that `flush` posted.
+    no_ops: VecDeque<u64>,
+    /// Records of requests that never reached the adapter.
+    unposted: VecDeque<Record>,
+    /// The outcome of a request without a record, which a `wait` has yet to return.
+    pub(super) owed: Option<Outcome>,
+    /// For datagrams: by record slot, who sent each, and the memory that the headers land in.
+    pub(super) senders: Box<[Option<Sender>]>,
+    pub(super) headers: Option<Buffer>,
+    lane: Lane,
+    /// The ids in flight when the last lane wore out, and what turns them into today's.
+    moved: (Range<u64>, u64),
+}
+
+impl Ring {
+    /// A ring for `depth` requests and one no-op, each with up to `segments` buffers.
+    pub(super) fn new(lane: Lane, depth: usize, segments: usize, sends: bool) -> Self {
+        let (first, runs) = (lane.first(), if sends { depth * segments } else { 0 });
+        let mut ring = Self::default();
+        (ring.next, ring.retired, ring.attention) = (first, first, lane.worn_at());
+        (ring.depth, ring.window) = (depth as u64, depth as u64);
+        ring.limit = first + ring.depth;
+        ring.signaled(first - 1);
+        ring.records = Fifo::new((depth + 1) * segments);
+        (ring.sources, ring.handles) = (Keeper::new(runs), Keeper::new(runs.min(depth)));
+        ring.no_ops.reserve(runs.min(depth / 2 + 2));
+        ring.lane = lane;
+        ring
+    }
+
+    pub(super) fn lane(&self) -> usize {
+        Lane::number(self.lane.first())
+    }
+
+    /// The first id that this ring took from its present lane.
+    pub(super) fn first(&self) -> u64 {
+        self.lane.first()
+    }
+
+    #[inline]
+    pub(super) fn depth(&self) -> usize {
+        self.depth as usize
+    }
+
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.next) as usize
+    }
+
+    /// How many requests are in flight, no-ops included.
+    #[inline]
+    pub(super) fn in_flight(&self) -> usize {
+        (self.next - self.retired) as usize
+    }
+
+    /// How many requests in flight have no signalled one behind them.
+    pub(super) fn unsignaled(&self) -> usize {
+        (self.next - (self.signal_at + 1 - self.depth).clamp(self.retired, self.next)) as usize
+    }
+
+    /// The record of the oldest request in flight, if it has one.
+    pub(super) fn oldest(&self) -> Option<&Record> {
+        self.records.iter().find(|record| record.id == self.retired)
+    }
+
+    /// How many results wait for the program to take them.
+    pub(super) fn untaken(&self) -> usize {
+        self.records.iter().take_while(|record| record.id < self.retired).count() + self.unposted.len()
+    }
+
+    /// Notes that request `id` is signalled.
+    #[inline]
+    pub(super) fn signaled(&mut self, id: u64) {
+        self.signal_at = id + self.depth;
+    }
+
+    /// Notes that a signalled no-op was posted. It may use the spare slot beyond `limit`.
+    pub(super) fn posted_no_op(&mut self) {
+        self.no_ops.push_back(self.next);
+        self.attention = self.attention.min(self.next);
+        self.signaled(self.next);
+        self.next += 1;
+    }
+
+    /// Refuses all further requests.
+    pub(super) fn poison(&mut self) {
+        (self.window, self.limit) = (0, 0);
+    }
+
+    pub(super) fn is_poisoned(&self) -> bool {
+        self.window != self.depth
+    }
+
+    /// Starts a run of requests, from `id` on, that use this memory.
+    pub(super) fn hold_source<T: Any + Send + Sync>(&mut self, source: &Arc<T>, id: u64) {
+        self.sources.start(source, id);
+        self.attention = self.attention.min(id);
+    }
+
+    /// Keeps `handle` alive until request `id` is over.
+    pub(super) fn hold_handle<T: Any + Send + Sync>(&mut self, handle: &Arc<T>, id: u64) {
+        if !self.handles.extend(handle, id) {
+            self.handles.start(handle, id);
+            self.attention = self.attention.min(id);
+        }
+    }
+
+    /// Undoes what was held and recorded for requests from `id` on, which were never posted.
+    #[cold]
+    pub(super) fn withdraw(&mut self, id: u64) {
+        let start = self.unposted.len();
+        while let Some(mut record) = self.records.pop_back_if(|record| record.id >= id) {
+            record.settle(Outcome::NotPosted);
+            self.unposted.push_back(record);
+        }
+        if self.unposted.len() > start {
+            self.unposted.make_contiguous()[start..].reverse();
+        }
+        self.sources.renumber(|last| last.min(id - 1));
+        self.handles.renumber(|last| last.min(id - 1));
+        self.release();
+    }
+
+    /// Whether request `id` is in flight here.
+    #[inline]
+    pub(super) fn has(&self, id: u64) -> bool {
+        id >= self.retired && id < self.next
+    }
+
+    /// Today's number for the id of a completion, if its request is in flight here.
+    #[inline]
+    pub(super) fn find(&self, id: u64) -> Option<u64> {
+        if self.has(id) {
+            return Some(id);
+        }
+        self.moved.0.contains(&id).then(|| id.wrapping_add(self.moved.1)).filter(|&id| self.has(id))
+    }
+
+    /// Ends the requests up to `id`, which [`has`](Self::has) accepted and whose records say how
+    /// they ended. Returns whether `id` was one of the program's own.
+    #[inline]
+    pub(super) fn retire(&mut self, id: u64) -> bool {
+        self.retired = id + 1;
+        self.limit = id + 1 + self.window;
+        id < self.attention || self.attend(id)
+    }
+
+    /// Records that request `id` ended with an error status. That vouches for none before it.
+    #[cold]
+    pub(super) fn fail(&mut self, id: u64, status: Status, first: Option<Status>) -> Outcome {
+        let (own, retired) = (Outcome::of(status, first), self.retired);
+        for (record, _) in self.records.iter_mut().take_while(|(record, _)| record.id <= id) {
+            match record.operation {
+                _ if record.id == id => record.settle(own),
+                Operation::Receive => {}
+                _ if record.id >= retired => record.settle(Outcome::Flushed(first)),
+                _ => {}
+            }
+        }
+        own
+    }
+
+    #[inline(never)]
+    fn attend(&mut self, id: u64) -> bool {
+        let mut own = true;
+        while let Some(&no_op) = self.no_ops.front().filter(|&&no_op| no_op <= id) {
+            own = no_op != id;
+            self.no_ops.pop_front();
+        }
+        if id >= self.lane.worn_at() {
+            self.change_lane();
+        }
+        self.release();
+        own
+    }
+
+    fn release(&mut self) {
+        let runs = self.sources.release(self.retired).min(self.handles.release(self.retired));
+        self.attention = self.no_ops.front().map_or(runs, |&no_op| no_op.min(runs)).min(self.lane.worn_at());
+    }
+
+    /// Moves to a new lane, and renumbers what is in flight to just below its first id.
+    #[cold]
+    fn change_lane(&mut self) {
+        let Ok(lane) = self.lane.successor() else { return self.poison() };
+        let shift = lane.first().wrapping_sub(self.next);
+        let renumber = |id: u64| id.wrapping_add(shift);
+        self.moved = (self.retired..self.next, shift);
+        self.records.iter_mut().for_each(|(record, _)| record.id = renumber(record.id));
+        self.sources.renumber(renumber);
+        self.handles.renumber(renumber);
+        let counters = [&mut self.next, &mut self.retired, &mut self.signal_at];
+        self.no_ops.iter_mut().chain(counters).for_each(|id| *id = renumber(*id));
+        self.limit = self.retired + self.window;
+        self.lane = lane;
+    }
+
+    /// The id of the request that ended last.
+    #[inline]
+    pub(super) fn last_retired(&self) -> u64 {
+        self.retired - 1
+    }
+
+    /// The oldest result of a request that was posted and is over.
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Done> {
+        let retired = self.retired;
+        let (record, slot) = self.records.pop_if(|record| record.id < retired)?;
+        Some(Done { record, sender: self.senders.get(slot).copied().flatten() })
+    }
+
+    /// Any result that the program has not taken.
+    pub(super) fn take_done(&mut self) -> Option<Done> {
+        self.pop().or_else(|| {
+            let record = self.owed.take().map(Record::bare).or_else(|| self.unposted.pop_front())?;
+            Some(Done { record, sender: None })
+        })
+    }
+
+    /// Gives everything back. The queue pair must have been destroyed.
+    pub(super) fn end(mut self, first: Option<Status>) -> impl Iterator<Item = Done> {
+        let retired = mem::replace(&mut self.retired, self.next);
+        for (record, _) in self.records.iter_mut().filter(|(record, _)| record.id >= retired) {
+            record.settle(Outcome::Flushed(first));
+        }
+        std::iter::from_fn(move || self.take_done())
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        mem::take(&mut self.lane).release(self.next);
+    }
+}

@@ -1,0 +1,477 @@
+//! The send queue: checks each request, posts it, and keeps what it uses.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, iter, mem};
+
+use super::core::PairCore;
+use super::data::{Data, Holder};
+use super::done::{Marks, Operation, Record};
+use super::post::{Failure, Poster};
+use super::request::Work;
+use super::ring::Ring;
+use super::transport::sealed::Code;
+use super::{Batch, Done, Finished, Reliable, Request, Transport, explain};
+use crate::completion::{Completion, wait_on};
+use crate::error::{Error, ErrorKind, Outcome, Rejected, Result, Status, at_most};
+use crate::parent::Borrowed;
+use crate::support::unlikely;
+use crate::sys;
+
+pub(super) const POST: &str = "post a request";
+/// mlx5 delivers up to this many bytes with the processor, inside the poll.
+const SCATTERED: usize = 64;
+
+/// What a refused request `R` gives back.
+pub(super) type Returned<R> = <<R as super::request::Parts>::Data as Data>::Returned;
+
+/// The sending half of a [`QueuePair`](super::QueuePair), whose methods of the same names say more.
+pub struct SendQueue<'pd, T: Transport = Reliable> {
+    pub(super) inner: Outbound,
+    pub(super) _markers: (Borrowed<'pd>, PhantomData<T>),
+}
+
+/// What one request may have.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) message: usize,
+    /// The id of the domain that its memory is in.
+    pub(super) domain: usize,
+    pub(super) inline: usize,
+    pub(super) segments: usize,
+    pub(super) read_segments: usize,
+    pub(super) atomics: bool,
+}
+
+/// Invariant: `poster` posts to the queue pair of `core`, and `ring` knows all that it has posted.
+#[repr(C)]
+pub(super) struct Outbound {
+    pub(super) ring: Ring,
+    pub(super) limits: Limits,
+    pub(super) poster: Poster,
+    pub(super) core: Arc<PairCore>,
+}
+
+impl Outbound {
+    /// Checks request `id`, holds what it shares, and returns its length. After an error, or if the
+    /// request is not posted after all, the caller withdraws it from the ring.
+    #[inline(always)]
+    pub(super) fn admit<D: Data>(&mut self, id: u64, work: &Work<'_>, data: &D) -> Result<usize> {
+        let operation = work.operation;
+        if data.segments() > 1 {
+            let most =
+                if operation == Operation::Read { self.limits.read_segments } else { self.limits.segments };
+            at_most(POST, "the number of segments", data.segments(), most)
+                .map_err(|error| error.with_help("build the queue pair with a higher `max_segments`"))?;
+        }
+        let mut len = 0usize;
+        for index in 0..data.segments() {
+            let segment = data.segment(index);
+            match segment.holder {
+                Holder::Owned(domain) if domain != self.limits.domain => return Err(foreign("its buffer")),
+                Holder::Frozen(buffer) if !self.ring.sources.extend(buffer, id) => {
+                    self.hold(buffer, id, |b| b.domain())?
+                }
+                Holder::Device(_) if operation.fills() && work.remote.len() <= SCATTERED => {
+                    return Err(too_short_for_a_device());
+                }
+                Holder::Device(region) if !self.ring.sources.extend(region, id) => {
+                    self.hold(region, id, |r| r.kept().id())?
+                }
+                _ => {}
+            }
+            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
+        }
+        match operation {
+            Operation::Write if len > work.remote.len() => {
+                return Err(no_fit("the remote memory", len, work.remote.len()));
+            }
+            Operation::Read if work.remote.len() > len => {
+                return Err(no_fit("its buffer", work.remote.len(), len));
+            }
+            Operation::Read => len = work.remote.len(),
+            Operation::Atomic => len = self.admit_atomic(work, data.segment(0).address, len)?,
+            _ => {}
+        }
+        let most = if D::INLINE { self.limits.inline } else { self.limits.message };
+        if len.wrapping_sub(1) >= most {
+            unlikely();
+            if len != 0 {
+                return Err(too_long(len, most, D::INLINE));
+            }
+        }
+        if let Some(address) = work.address {
+            if address.core.kept().id() != self.limits.domain {
+                return Err(foreign("its address handle"));
+            }
+            self.ring.hold_handle(&address.core, id);
+        }
+        if let Some(loan) = work.loan {
+            loan.admit(&self.core, operation, id)?;
+            self.ring.hold_handle(&loan.core, id);
+        }
+        Ok(len)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn hold<S: Send + Sync + 'static>(
+        &mut self,
+        source: &Arc<S>,
+        id: u64,
+        domain: fn(&S) -> usize,
+    ) -> Result<()> {
+        if domain(source) != self.limits.domain {
+            return Err(foreign("its memory"));
+        }
+        self.ring.hold_source(source, id);
+        Ok(())
+    }
+
+    fn admit_atomic(&self, work: &Work<'_>, address: u64, capacity: usize) -> Result<usize> {
+        if !self.limits.atomics {
+            return Err(Error::unsupported(POST, self.core.context().name(), "atomic operations"));
+        }
+        for (what, address, len) in
+            [("the remote word", work.remote.address(), work.remote.len()), ("its buffer", address, capacity)]
+        {
+            if len < 8 {
+                return Err(no_fit(what, 8, len));
+            }
+            if address % 8 != 0 {
+                return Err(Error::invalid(
+                    POST,
+                    format!("{what} is at {address:#x}, which is not a multiple of 8"),
+                ));
+            }
+        }
+        Ok(8)
+    }
+
+    /// Why `count` requests have no room. If nothing in flight would ever make room, this flushes.
+    #[cold]
+    pub(super) fn no_room(&mut self, count: usize) -> Error {
+        let room = if self.ring.is_poisoned() {
+            Err(poisoned())
+        } else {
+            at_most("start a batch", "the number of requests", count, self.ring.depth())
+        };
+        let stuck = self.ring.unsignaled() + count > self.ring.depth();
+        room.and_then(|()| if stuck { self.flush() } else { Ok(()) }).err().unwrap_or_else(Error::full)
+    }
+
+    #[inline(always)]
+    pub(super) fn post<T: Code, D: Data>(
+        &mut self,
+        work: Work<'_>,
+        data: D,
+    ) -> Result<(), Rejected<D::Returned>> {
+        let id = self.ring.next;
+        if id >= self.ring.limit {
+            return Err(Rejected::new(self.no_room(1), data.returned()));
+        }
+        let (tail, records) = (self.ring.records.tail(), records_for(&work, &data));
+        let len = match self.admit(id, &work, &data) {
+            Ok(len) if records == 0 || self.ring.records.fits(tail, records) => len,
+            refusal => return Err(Rejected::new(self.refuse(id, refusal.err()), data.returned())),
+        };
+        let signaled = T::DATAGRAM || work.signal != Some(false) || id >= self.ring.signal_at;
+        // SAFETY: the request was admitted. The ring holds what it shares, and takes its buffers below.
+        let uncertain =
+            match unsafe { self.poster.post(id, flags::<T, D>(&work, signaled), &work, &data, len) } {
+                Ok(()) => None,
+                Err(Failure::Refused(_, code)) => {
+                    return Err(Rejected::new(self.refused_by_provider(id, code), data.returned()));
+                }
+                Err(Failure::Uncertain(code)) => Some(code),
+            };
+        if records != 0 {
+            // SAFETY: the records fit, and follow the tail without a gap.
+            unsafe {
+                let tail = stage_records(&mut self.ring, tail, id, &work, data, len);
+                self.ring.records.commit(tail);
+            }
+        }
+        self.ring.next = id + 1;
+        if signaled {
+            self.ring.signaled(id);
+        }
+        uncertain.map_or(Ok(()), |code| Err(Rejected::kept(self.poison(code))))
+    }
+
+    /// Withdraws request `id`. Without an `error` of its own, it was refused for want of a record.
+    #[cold]
+    pub(super) fn refuse(&mut self, id: u64, error: Option<Error>) -> Error {
+        self.ring.withdraw(id);
+        error.unwrap_or_else(untaken)
+    }
+
+    #[cold]
+    pub(super) fn refused_by_provider(&mut self, id: u64, code: i32) -> Error {
+        let error = self.core.context().failure(POST, &post_error(code));
+        self.refuse(id, Some(error))
+    }
+
+    /// Stops the queue after a post whose requests may or may not be in flight.
+    #[cold]
+    pub(super) fn poison(&mut self, code: i32) -> Error {
+        self.ring.poison();
+        self.core.uncertain_post(code)
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.ring.is_poisoned() {
+            return Err(poisoned());
+        }
+        if self.ring.unsignaled() == 0 {
+            return Ok(());
+        }
+        // SAFETY: a no-op names no memory. The request before it is not one, so the spare slot is free.
+        match unsafe { self.poster.post(self.ring.next, sys::IBV_SEND_SIGNALED, &Work::no_op(), &(), 0) } {
+            Ok(()) => {
+                self.ring.posted_no_op();
+                Ok(())
+            }
+            Err(Failure::Refused(_, code)) => Err(self.refused_by_provider(self.ring.next, code)),
+            Err(Failure::Uncertain(code)) => {
+                self.ring.posted_no_op();
+                Err(self.poison(code))
+            }
+        }
+    }
+
+    /// Ends the requests up to `id`, which the ring has in flight.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, id: u64, status: u32) -> Finished<'_> {
+        let outcome = if status == sys::IBV_WC_SUCCESS { Outcome::Done } else { self.fail(id, status) };
+        Finished { own: self.ring.retire(id).then_some(outcome), ring: &mut self.ring }
+    }
+
+    #[cold]
+    fn fail(&mut self, id: u64, status: u32) -> Outcome {
+        let status = Status::from_code(status);
+        self.ring.fail(id, status, self.core.note_failure(status))
+    }
+
+    /// Takes one completion of this queue from its completion queue, and keeps the results.
+    pub(super) fn collect(&mut self) -> Result<bool> {
+        let taken =
+            self.core.send_completions().take(|completion| self.ring.find(completion.id()).is_some())?;
+        let found =
+            taken.and_then(|completion| Some((self.ring.find(completion.id())?, completion.raw.status)));
+        Ok(found.map(|(id, status)| self.settle(id, status).keep()).is_some())
+    }
+
+    /// A result that is there, or that one more completion brings.
+    pub(super) fn next_done(&mut self) -> Result<Option<Done>> {
+        loop {
+            match self.ring.take_done() {
+                None if self.ring.in_flight() > 0 && self.collect()? => {}
+                done => return Ok(done),
+            }
+        }
+    }
+}
+
+impl Drop for Outbound {
+    fn drop(&mut self) {
+        self.core.park(mem::take(&mut self.ring));
+    }
+}
+
+#[inline(always)]
+pub(super) fn flags<T: Code, D: Data>(work: &Work<'_>, signaled: bool) -> u32 {
+    let valid = if T::CODE == sys::IBV_QPT_RC { work.flags } else { work.flags & !sys::IBV_SEND_FENCE };
+    valid
+        | if D::INLINE { sys::IBV_SEND_INLINE } else { 0 }
+        | if signaled { sys::IBV_SEND_SIGNALED } else { 0 }
+}
+
+#[inline(always)]
+pub(super) fn records_for<D: Data>(work: &Work<'_>, data: &D) -> usize {
+    data.buffers().max(work.tag.is_some().into())
+}
+
+/// Stages the records of request `id`, which has `len` bytes, and returns the position behind them.
+///
+/// # Safety
+/// The request has records, and [`records_for`] of them fit from `position` on.
+#[inline(always)]
+pub(super) unsafe fn stage_records<D: Data>(
+    ring: &mut Ring,
+    mut position: usize,
+    id: u64,
+    work: &Work<'_>,
+    data: D,
+    len: usize,
+) -> usize {
+    let (operation, tag) = (work.operation, work.tag.unwrap_or(0));
+    let (mut buffers, mut left) = (data.buffers(), len);
+    let mut stage = |record| {
+        // SAFETY: `Data` yields as many buffers as it counts, and the caller promises them room.
+        unsafe { ring.records.stage(position, record) };
+        position = position.wrapping_add(1);
+    };
+    if buffers == 0 {
+        stage(Record { word: work.word, ..Record::new(id, tag, operation, None) });
+        return position;
+    }
+    data.each_buffer(&mut |segment| match segment {
+        Ok(mut buffer) => {
+            if operation.fills() {
+                left -= buffer.fill_to(left);
+            }
+            buffers -= 1;
+            let marks = if buffers > 0 { Marks::MORE } else { Marks::empty() };
+            stage(Record { marks, ..Record::new(id, tag, operation, Some(buffer)) });
+        }
+        Err(capacity) => left = left.saturating_sub(capacity),
+    });
+    position
+}
+
+/// A provider that names a bad request may still return 0.
+pub(super) fn post_error(code: i32) -> io::Error {
+    sys::check(code).err().unwrap_or_else(|| io::Error::from_raw_os_error(libc::EINVAL))
+}
+
+#[cold]
+pub(super) fn foreign(what: &str) -> Error {
+    Error::invalid(POST, format!("{what} belongs to another protection domain"))
+}
+
+#[cold]
+pub(super) fn untaken() -> Error {
+    Error::new(ErrorKind::InUse, POST, "the queue is full of results that the program has not taken")
+        .with_help("iterate over what `complete` returns, or call `take_done`")
+}
+
+#[cold]
+pub(super) fn poisoned() -> Error {
+    Error::new(ErrorKind::Broken, POST, "an earlier post failed in a way that stopped the queue pair")
+        .with_help("`close` gives its buffers back")
+}
+
+#[cold]
+fn no_fit(place: &str, len: usize, room: usize) -> Error {
+    Error::invalid(POST, format!("its {len} bytes do not fit {place}, which has {room}"))
+        .with_numbers(len as u64, room as u64)
+}
+
+#[cold]
+fn too_long(len: usize, most: usize, inline: bool) -> Error {
+    let error = Error::too_large(
+        POST,
+        if inline { "its inline data's length" } else { "its length" },
+        len as u64,
+        most as u64,
+    );
+    if inline {
+        error.with_help("send a `Buffer` or a `Frozen`, or build the queue pair with a higher `max_inline`")
+    } else {
+        error
+    }
+}
+
+#[cold]
+fn too_short_for_a_device() -> Error {
+    Error::invalid(POST, format!("a read into device memory must be longer than {SCATTERED} bytes"))
+}
+
+#[cold]
+pub(super) fn wrong_queue(completion: Completion) -> Rejected<Completion> {
+    let cause = "it is for another queue, or a later completion has already ended its request";
+    Rejected::new(Error::new(ErrorKind::WrongQueue, "hand in a completion", cause), completion)
+}
+
+impl<T: Transport> SendQueue<'_, T> {
+    /// Posts one request.
+    ///
+    /// # Errors
+    /// Those of [`QueuePair::post`](super::QueuePair::post).
+    #[inline(always)]
+    pub fn post<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
+        let (work, data) = request.into_parts();
+        self.inner.post::<T, _>(work, data)
+    }
+
+    /// Starts a batch of up to `count` requests.
+    ///
+    /// # Errors
+    /// Those of [`QueuePair::batch`](super::QueuePair::batch).
+    #[inline(always)]
+    pub fn batch(&mut self, count: usize) -> Result<Batch<'_, T>> {
+        Batch::new(&mut self.inner, count)
+    }
+
+    /// Makes sure that a completion will come for every request posted so far.
+    ///
+    /// # Errors
+    /// If the queue is broken.
+    pub fn flush(&mut self) -> Result<()> {
+        self.inner.flush()
+    }
+
+    /// Ends the request that `completion` is for, and the unsignalled ones before it.
+    ///
+    /// # Errors
+    /// [`WrongQueue`](ErrorKind::WrongQueue), with the completion.
+    #[inline(always)]
+    pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
+        match self.inner.ring.find(completion.id()) {
+            Some(id) => Ok(self.inner.settle(id, completion.raw.status)),
+            None => Err(wrong_queue(completion)),
+        }
+    }
+
+    /// Flushes, then waits up to `timeout` for the next request to end.
+    ///
+    /// # Errors
+    /// Those of [`QueuePair::wait`](super::QueuePair::wait).
+    pub fn wait(&mut self, timeout: Duration) -> Result<Done> {
+        if let Some(done) = self.inner.next_done()? {
+            return Ok(done);
+        }
+        self.flush()?;
+        let core = Arc::clone(&self.inner.core);
+        let done = wait_on(Some(core.send_completions()), timeout, || self.inner.next_done())?;
+        done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
+    }
+
+    /// The results that the program has not taken, those of dropped batches included.
+    pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
+        iter::from_fn(|| self.inner.ring.take_done())
+    }
+
+    /// How many more requests it takes now.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.inner.ring.room()
+    }
+
+    /// How many requests no completion has ended yet, counting those of [`flush`](Self::flush).
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.inner.ring.in_flight()
+    }
+
+    /// Says in a sentence or two why nothing moves.
+    pub fn explain(&self) -> String {
+        explain::describe(&self.inner.core, Some(&self.inner.ring), None)
+    }
+
+    /// The C queue pair, valid while `self` lives.
+    pub fn as_raw(&self) -> *mut sys::ibv_qp {
+        self.inner.core.raw()
+    }
+}
+
+impl<T: Transport> fmt::Debug for SendQueue<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendQueue")
+            .field("number", &self.inner.core.number)
+            .field("in_flight", &self.in_flight())
+            .finish()
+    }
+}

@@ -1,0 +1,69 @@
+//! Small helpers that every layer uses.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A `tracing` event, when that feature is on. Never used on the posting or polling path.
+macro_rules! trace {
+    ($($field:tt)*) => {
+        #[cfg(feature = "tracing")]
+        ::tracing::debug!($($field)*);
+    };
+}
+
+/// Declares a value from C as a newtype with named constants, so that an unknown one is harmless.
+macro_rules! open_enum {
+    ($(#[$meta:meta])* $name:ident($int:ty) { $($(#[$doc:meta])* $constant:ident = $value:literal, $text:literal;)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub struct $name(pub(crate) $int);
+
+        impl $name {
+            $(#[doc = concat!("Value ", $value, ": ", $text, ".")] $(#[$doc])* pub const $constant: Self = Self($value);)*
+
+            /// The number that C uses.
+            pub const fn code(self) -> u32 {
+                self.0 as u32
+            }
+        }
+
+        impl ::std::fmt::Display for $name {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                match self.0 {
+                    $($value => f.pad($text),)*
+                    other => write!(f, "unknown ({other})"),
+                }
+            }
+        }
+
+        impl ::std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                match self.0 {
+                    $($value => f.write_str(stringify!($constant)),)*
+                    other => write!(f, "{}({other})", stringify!($name)),
+                }
+            }
+        }
+    };
+}
+
+/// Declares builder methods that store their argument in the field of the same name.
+macro_rules! setters {
+    ($($(#[$meta:meta])* $name:ident: $type:ty $(=> $($path:ident).+)?;)*) => {$(
+        $(#[$meta])*
+        #[must_use]
+        pub fn $name(mut self, $name: $type) -> Self {
+            self$($(.$path)+)?.$name = $name.into();
+            self
+        }
+    )*};
+}
+
+/// Locks a mutex. No critical section of ours leaves its data half changed, so poison is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Marks the branch that calls it as unlikely.
+#[cold]
+#[inline(always)]
+pub(crate) fn unlikely() {}

@@ -1,0 +1,100 @@
+//! Ownership of one C object, and of everything that must outlive it.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use crate::sys;
+
+/// A C object with a call that destroys it.
+pub(crate) trait Destroy {
+    /// # Safety
+    /// `raw` is live, and is not used again if this succeeds.
+    unsafe fn destroy(raw: *mut Self) -> io::Result<()>;
+}
+
+macro_rules! destroyed_by {
+    ($($object:ident: $call:ident,)*) => {$(
+        impl Destroy for sys::$object {
+            unsafe fn destroy(raw: *mut Self) -> io::Result<()> {
+                // SAFETY: the caller's promise is the C function's condition.
+                sys::check(unsafe { sys::$call(raw) })
+            }
+        }
+    )*};
+}
+
+destroyed_by! {
+    ibv_context: ibv_close_device,
+    ibv_pd: ibv_dealloc_pd,
+    ibv_mr: ibv_dereg_mr,
+    ibv_mw: ibv_dealloc_mw,
+    ibv_comp_channel: ibv_destroy_comp_channel,
+    ibv_cq: ibv_destroy_cq,
+    ibv_qp: ibv_destroy_qp,
+    ibv_srq: ibv_destroy_srq,
+    ibv_ah: ibv_destroy_ah,
+}
+
+/// A C object together with `K`, what it keeps alive: its parents, and any memory that the
+/// adapter can reach through it.
+///
+/// # Invariants
+/// `raw` is live for as long as the handle is. `kept` is dropped or given out only after `raw` was
+/// destroyed successfully; if that fails, it leaks.
+pub(crate) struct Handle<T: Destroy, K> {
+    raw: NonNull<T>,
+    kept: ManuallyDrop<K>,
+}
+
+// SAFETY: libibverbs and librdmacm objects belong to no thread.
+unsafe impl<T: Destroy, K: Send> Send for Handle<T, K> {}
+// SAFETY: a shared handle gives only a raw pointer and `&K`; each use of the pointer argues for itself.
+unsafe impl<T: Destroy, K: Sync> Sync for Handle<T, K> {}
+
+impl<T: Destroy, K> Handle<T, K> {
+    /// # Safety
+    /// `raw` is live and nothing else will destroy it.
+    pub(crate) unsafe fn new(raw: NonNull<T>, kept: K) -> Self {
+        Self { raw, kept: ManuallyDrop::new(kept) }
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> *mut T {
+        self.raw.as_ptr()
+    }
+
+    #[inline]
+    pub(crate) fn kept(&self) -> &K {
+        &self.kept
+    }
+
+    /// # Safety
+    /// The adapter can no longer reach, through this object, anything that the caller takes out.
+    pub(crate) unsafe fn kept_mut(&mut self) -> &mut K {
+        &mut self.kept
+    }
+
+    /// Destroys the object and releases what it kept, or changes nothing.
+    pub(crate) fn destroy(self) -> Result<K, (Self, io::Error)> {
+        // SAFETY: `raw` is live by the invariant, and on success `self` is not dropped.
+        match unsafe { T::destroy(self.raw()) } {
+            // SAFETY: `self` is never used again, so `kept` is taken once.
+            Ok(()) => Ok(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).kept) }),
+            Err(error) => Err((self, error)),
+        }
+    }
+}
+
+impl<T: Destroy, K> Drop for Handle<T, K> {
+    fn drop(&mut self) {
+        // SAFETY: `raw` is live by the invariant, and this is its last use.
+        match unsafe { T::destroy(self.raw()) } {
+            // SAFETY: this is the last use of `kept`.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.kept) },
+            Err(_error) => {
+                trace!(error = %_error, object = std::any::type_name::<T>(), "destroy failed; leaking");
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The verbs layer on Soft-RoCE: real transfers, whose bytes are compared.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod transfers;
