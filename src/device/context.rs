@@ -128,6 +128,14 @@ impl ContextCore {
         unsafe { BorrowedFd::borrow_raw((*self.raw()).async_fd) }
     }
 
+    /// The completion flags that mean "the message invalidated a key". Soft-RoCE passes on the
+    /// kernel's own bit, which libibverbs calls `IBV_WC_IP_CSUM_OK`.
+    pub(crate) fn invalidation_flags(&self) -> u32 {
+        const SOFT_ROCE: u32 = 0xff_ffff;
+        sys::IBV_WC_WITH_INV
+            | if self.capabilities.vendor_id == SOFT_ROCE { sys::IBV_WC_IP_CSUM_OK } else { 0 }
+    }
+
     /// Explains the failure of a call that makes or changes an object on this device.
     pub(crate) fn failure(&self, operation: &'static str, error: &std::io::Error) -> Error {
         explain::call(self.name(), operation, error)

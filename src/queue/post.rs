@@ -359,8 +359,8 @@ unsafe fn issue(
     // SAFETY: the caller's promise; each arm reads only the union members that `describe` set for it.
     unsafe {
         (*extended).wr_id = request.wr_id;
-        (*extended).wr_flags =
-            if inline { request.send_flags & !sys::IBV_SEND_INLINE } else { request.send_flags };
+        // Soft-RoCE needs the inline flag here too, although `wr_set_inline_data` implies it.
+        (*extended).wr_flags = request.send_flags;
         let (rdma, atomic, word) = (&request.wr.rdma, &request.wr.atomic, &request.__bindgen_anon_1.imm_data);
         match opcode {
             sys::IBV_WR_RDMA_WRITE => call!(wr_rdma_write, rdma.rkey, rdma.remote_addr),

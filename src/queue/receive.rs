@@ -15,6 +15,7 @@ use super::ring::Ring;
 use super::send::{POST, foreign, poisoned, post_error, stage_records, untaken, wrong_queue};
 use super::{Done, Finished, Sender, Sink, explain};
 use crate::completion::{Completion, wait_on};
+use crate::device::ContextCore;
 use crate::error::{Error, Outcome, Rejected, Result, Status, at_most};
 use crate::parent::Borrowed;
 use crate::sys;
@@ -101,14 +102,14 @@ pub(super) fn post_receive(
 
 /// Records a successful receive in `record`, whose buffer takes what it can of `left` bytes.
 #[inline]
-pub(super) fn arrived(record: &mut Record, raw: &sys::ibv_wc, left: &mut usize) {
+pub(super) fn arrived(record: &mut Record, raw: &sys::ibv_wc, left: &mut usize, device: &ContextCore) {
     record.outcome = Outcome::Done;
     record.received = raw.byte_len;
     // SAFETY: both members of the union are plain integers.
     let word = unsafe { raw.__bindgen_anon_1.imm_data };
     if raw.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
         (record.marks, record.word) = (record.marks | Marks::IMMEDIATE, u32::from_be(word));
-    } else if raw.wc_flags & sys::IBV_WC_WITH_INV != 0 {
+    } else if raw.wc_flags & device.invalidation_flags() != 0 {
         (record.marks, record.word) = (record.marks | Marks::INVALIDATED, word);
     }
     if raw.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
@@ -204,7 +205,7 @@ impl Inbound {
         for (record, slot) in
             records.iter_mut().skip_while(|(r, _)| r.id < id).take_while(|(r, _)| r.id == id)
         {
-            arrived(record, raw, &mut left);
+            arrived(record, raw, &mut left, self.core.context());
             if let Some(headers) = headers {
                 // SAFETY: the slot's header lies in `headers` by the invariant, and its receive is over.
                 let header = || unsafe { headers.bytes().cast::<[u8; HEADER]>().add(slot).read() };

@@ -193,7 +193,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
         slab.posted -= 1;
         let (mut status, mut left) = (completion.status(), completion.raw.byte_len as usize);
         if status == Status::SUCCESS {
-            arrived(&mut record, &completion.raw, &mut left);
+            arrived(&mut record, &completion.raw, &mut left, self.core.domain().context());
             status = if left == 0 { status } else { Status::LOCAL_LENGTH };
         }
         if status != Status::SUCCESS {
