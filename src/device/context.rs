@@ -1,6 +1,8 @@
-use std::fmt;
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, fs, io};
 
 use super::event::Inbox;
 use super::{Capabilities, Device, Port};
@@ -25,6 +27,8 @@ pub(crate) struct ContextCore {
     pub(super) inbox: Inbox,
     handle: Handle<sys::ibv_context, Device>,
     pub(crate) capabilities: Capabilities,
+    /// The inode of the device's folder in sysfs. A device that comes back has another.
+    identity: Option<u64>,
 }
 
 impl Context {
@@ -52,6 +56,8 @@ impl Context {
     }
 
     pub(super) fn new(device: &Device) -> Result<Self> {
+        device.probe()?;
+        let identity = fs::metadata(device.verbs_folder()).ok().map(|folder| folder.ino());
         let failed = |error| explain::open(device.name(), &error);
         // SAFETY: `device` keeps the C device alive, and the handle keeps a clone of it.
         let handle = unsafe {
@@ -61,7 +67,7 @@ impl Context {
             )
         };
         let capabilities = Capabilities::query(&handle).map_err(failed)?;
-        let core = Arc::new(ContextCore { inbox: Inbox::default(), handle, capabilities });
+        let core = Arc::new(ContextCore { inbox: Inbox::default(), handle, capabilities, identity });
         sys::set_nonblocking(core.event_fd()).map_err(failed)?;
         trace!(device = device.name(), "opened");
         Ok(Self { core })
@@ -137,8 +143,25 @@ impl ContextCore {
     }
 
     /// Explains the failure of a call that makes or changes an object on this device.
-    pub(crate) fn failure(&self, operation: &'static str, error: &std::io::Error) -> Error {
-        explain::call(self.name(), operation, error)
+    pub(crate) fn failure(&self, operation: &'static str, error: &io::Error) -> Error {
+        match self.check_present(operation) {
+            Ok(()) => explain::call(self.name(), operation, error),
+            Err(removed) => removed.with_errno(error.raw_os_error()),
+        }
+    }
+
+    /// Fails if the device has been removed since it was opened, of which Soft-RoCE gives no other
+    /// sign. It costs a system call.
+    pub(crate) fn check_present(&self, operation: &'static str) -> Result<()> {
+        let folder = self.handle.kept().verbs_folder();
+        let removed = self.identity.is_some_and(|identity| match fs::metadata(&folder) {
+            Ok(now) => now.ino() != identity,
+            // A process that has left sysfs behind, as by chroot, cannot tell.
+            Err(error) => {
+                error.kind() == io::ErrorKind::NotFound && folder.parent().is_some_and(Path::exists)
+            }
+        });
+        if removed { Err(explain::removed(operation, self.name())) } else { Ok(()) }
     }
 
     /// Refuses an object that was made on another context.

@@ -1,4 +1,6 @@
 use std::fmt;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -62,7 +64,7 @@ impl Device {
     /// The adapter with this name. Letter case counts only if two names differ by nothing else.
     ///
     /// # Errors
-    /// [`NoDevice`](crate::ErrorKind::NoDevice), with the names that exist.
+    /// [`NoDevice`](crate::ErrorKind::NoDevice), with what hides the adapter or the names that exist.
     pub fn find(name: &str) -> Result<Self> {
         let devices = Self::list()?;
         let exact = devices.iter().find(|device| device.name == name);
@@ -92,6 +94,21 @@ impl Device {
     #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         Context::new(self)
+    }
+
+    /// Tries the device node, because libibverbs waits 5 s for one that does not open and then
+    /// reports `ENOENT`. A device that the kernel does not know may need no node, and passes.
+    pub(super) fn probe(&self) -> Result<()> {
+        // SAFETY: the list keeps the device alive, and its names never change.
+        let node = Path::new("/dev/infiniband").join(sys::text(unsafe { &(*self.as_raw()).dev_name }));
+        let refusal = File::options().read(true).write(true).open(node).err();
+        refusal.and_then(|error| explain::node(&self.name, &error)).map_or(Ok(()), Err)
+    }
+
+    /// The folder in sysfs that goes away first when the device is removed.
+    pub(super) fn verbs_folder(&self) -> PathBuf {
+        // SAFETY: the list keeps the device alive, and its names never change.
+        sys::text(unsafe { &(*self.as_raw()).dev_path }).into()
     }
 
     /// The C object, valid while `self` lives.

@@ -106,7 +106,13 @@ impl Port {
         if best.is_active() {
             return Ok(best);
         }
+        context.check_present("use a port")?;
         Err(explain::port_down(context.name(), best.number, &best.state().to_string()))
+    }
+
+    /// The same port as it is now.
+    pub(crate) fn again(&self) -> Result<Self> {
+        Self::query(&self.context, self.number)
     }
 
     /// The port's number, from 1.

@@ -90,6 +90,25 @@ impl Host {
         checks::access::node(&self.tree, &self.process(), &name, device, Severity::Error)
     }
 
+    /// Whether the kernel offers RDMA devices to programs at all: `ib_uverbs` is loaded.
+    pub fn has_verbs(&self) -> bool {
+        self.tree.exists("sys/class/infiniband_verbs")
+    }
+
+    /// Why libibverbs would not list the adapter called `device`, or with `None` any adapter at all.
+    /// What only keeps a listed adapter from working, such as a port that is down, is never the answer.
+    pub fn listing_finding(&self, device: Option<&str>) -> Option<Finding> {
+        checks::listing(&self.tree, device)
+    }
+
+    /// Why a port of the adapter called `device` is not active, if it is not.
+    pub fn port_finding(&self, device: &str, port: u32) -> Option<Finding> {
+        let subject = printable(&format!("{device} port {port}"));
+        self.findings().into_iter().find(|finding| {
+            matches!(finding.code, Code::PortDown | Code::NoSubnetManager) && finding.subject == subject
+        })
+    }
+
     /// The interfaces that are up and have an active RDMA port behind them: those that rdma_cm can use.
     pub fn rdma_interfaces(&self) -> Vec<Interface> {
         self.interfaces(|port, interface| port.is_active() && interface.up)

@@ -64,6 +64,12 @@ impl Memlock {
     pub fn available(&self) -> Option<u64> {
         Some(self.limit()?.saturating_sub(self.pinned))
     }
+
+    /// Whether the soft limit is below the hard one, and that has room for `more` bytes.
+    pub fn raising_makes_room(&self, more: u64) -> bool {
+        let needed = self.pinned.saturating_add(more);
+        self.soft.is_some_and(|soft| self.hard.is_none_or(|hard| soft < hard && needed <= hard))
+    }
 }
 
 /// One limit of the RDMA cgroup controller.
@@ -162,10 +168,8 @@ impl Process {
     /// One line on how to pin `more` bytes than are pinned now: by raising the soft limit if the hard
     /// one leaves room, else in the way that fits the [`Environment`].
     pub fn memlock_fix(&self, more: u64) -> String {
-        let Memlock { soft, hard, pinned, .. } = self.memlock;
-        let room = soft
-            .is_some_and(|soft| hard.is_none_or(|hard| soft < hard && pinned.saturating_add(more) <= hard));
-        if !room {
+        let hard = self.memlock.hard;
+        if !self.memlock.raising_makes_room(more) {
             return printable(&self.environment.memlock_fix());
         }
         let raise = format!(
@@ -226,6 +230,14 @@ impl Process {
     /// `vm.max_map_count`. With fork protection on, each registration can split a mapping.
     pub fn max_map_count(&self) -> Option<u64> {
         self.tree.number("proc/sys/vm/max_map_count")
+    }
+
+    /// The size of a page, which is the unit of pinning; 4096 if it cannot be read.
+    pub fn page_size(&self) -> u64 {
+        let first = self.tree.head("proc/self/smaps", 1024);
+        let kib = fields(&first, "KernelPageSize:").next().and_then(|kib| kib.parse::<u64>().ok());
+        // Anything larger is a huge page.
+        kib.filter(|kib| (4..=256).contains(kib)).unwrap_or(4) * 1024
     }
 
     /// How many mappings the process has now.

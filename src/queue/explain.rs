@@ -13,6 +13,11 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
         .state()
         .map_or_else(|error| format!("in an unknown state ({})", error.reason()), |state| state.to_string());
     let mut facts = vec![format!("queue pair {} on {} is {state}", core.number, core.context().name())];
+    if let Err(removed) = core.context().check_present("") {
+        facts.push(removed.reason().into());
+    } else if let Some(port) = core.port.again().ok().filter(|port| !port.is_active()) {
+        facts.push(format!("its port {} is {}", port.number(), port.state()));
+    }
     if let Some(ring) = sends {
         let oldest = ring.oldest();
         facts.push(match ring.in_flight() {

@@ -42,6 +42,35 @@ pub(super) fn run(tree: &Tree) -> Vec<Finding> {
     exam.findings
 }
 
+/// The first finding that hides `device`, or any adapter, from libibverbs' list.
+pub(super) fn listing(tree: &Tree, device: Option<&str>) -> Option<Finding> {
+    let adapters = Adapter::read_all(tree);
+    // Listing looks whether a node is there, and does not open it.
+    let unseen = |adapter: &Adapter| {
+        let name = access::uverbs_name(tree, &adapter.name)?;
+        let seen = tree.node(&name).is_some_and(|node| node.mode & libc::S_IFMT != libc::S_IFDIR);
+        access::node(tree, &Process::read(tree), &name, &adapter.name, Severity::Error).filter(|_| !seen)
+    };
+    let node = adapters.iter().filter(|a| device.is_none_or(|name| name == a.name)).find_map(unseen);
+    node.or_else(|| {
+        run(tree).into_iter().find(|finding| match finding.code {
+            Code::NoAdapter | Code::DriverNotLoaded | Code::NetnsExclusive | Code::UverbsNotLoaded => {
+                finding.severity == Severity::Error
+            }
+            Code::ProviderMissing => device.is_none_or(|name| name == finding.subject),
+            _ => false,
+        })
+    })
+    .or_else(|| {
+        // Sysfs shows the devices of the namespace that mounted it.
+        let message = "each RDMA device belongs to one network namespace (exclusive mode), and those in /sys are \
+                       probably another's";
+        software::is_exclusive(tree).then(|| {
+            Finding::new(Code::NetnsExclusive, Severity::Error, "network namespace", message, software::NETNS_FIX)
+        })
+    })
+}
+
 impl<'a> Exam<'a> {
     fn report(&mut self, code: Code, severity: Severity, subject: &str, message: &str, fix: &str) {
         self.findings.push(Finding::new(code, severity, subject, message, fix));

@@ -4,7 +4,16 @@ use super::Exam;
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::family::Family;
 use crate::host::text::quote;
+use crate::host::tree::Tree;
 use crate::host::{Code, PortState};
+
+pub(super) const NETNS_FIX: &str = "on the host, move a device here with `sudo rdma dev set DEVICE netns \
+                                    NAMESPACE`, or share all with `sudo rdma system set netns shared`";
+
+/// Whether each RDMA device belongs to one network namespace.
+pub(super) fn is_exclusive(tree: &Tree) -> bool {
+    matches!(tree.value("sys/module/ib_core/parameters/netns_mode").as_deref(), Some("N" | "0"))
+}
 
 /// Looks for cards without a driver, and explains a host without any RDMA device.
 pub(super) fn check_drivers(exam: &mut Exam) {
@@ -36,8 +45,7 @@ pub(super) fn check_drivers(exam: &mut Exam) {
             }
         }
     }
-    let exclusive =
-        matches!(tree.value("sys/module/ib_core/parameters/netns_mode").as_deref(), Some("N" | "0"));
+    let exclusive = is_exclusive(tree);
     let hidden = none
         && exclusive
         && (driven.is_some()
@@ -49,8 +57,7 @@ pub(super) fn check_drivers(exam: &mut Exam) {
             if hidden { Error } else { Note },
             "network namespace",
             "each RDMA device belongs to one network namespace (exclusive mode), and this one has none",
-            "on the host, move a device here with `sudo rdma dev set DEVICE netns NAMESPACE`, or share all with \
-             `sudo rdma system set netns shared`",
+            NETNS_FIX,
         );
     }
     for (family, bound, cards) in &undriven {

@@ -1,0 +1,48 @@
+//! The locked-memory limit, which all registered memory must fit in.
+
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::sys;
+
+/// Raises the soft locked-memory limit to the hard one, which needs no privilege. Returns the new
+/// limit in bytes, or `None` for unlimited.
+///
+/// The limit belongs to the whole process and passes to its children, so the library never raises
+/// it unasked.
+///
+/// ```
+/// safe_rdma::raise_memlock_limit()?;
+/// match safe_rdma::pinnable_memory() {
+///     Some(bytes) => println!("{bytes} more bytes can be registered"),
+///     None => println!("no limit"),
+/// }
+/// # Ok::<(), safe_rdma::Error>(())
+/// ```
+///
+/// # Errors
+/// If a sandbox forbids the system call.
+#[doc(alias = "RLIMIT_MEMLOCK", alias = "setrlimit")]
+#[allow(clippy::useless_conversion, reason = "`rlim_t` has 32 bits on some targets")]
+pub fn raise_memlock_limit() -> Result<Option<u64>> {
+    let failed = |error| Error::os("raise the locked-memory limit", &error);
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` outlives the call.
+    sys::check(unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) }).map_err(failed)?;
+    if limit.rlim_cur != limit.rlim_max {
+        limit.rlim_cur = limit.rlim_max;
+        // SAFETY: as above.
+        sys::check(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }).map_err(failed)?;
+    }
+    Ok((limit.rlim_max != libc::RLIM_INFINITY).then_some(limit.rlim_max.into()))
+}
+
+/// How many more bytes the locked-memory limit lets this process register now. `None` if no limit
+/// applies, or `/proc` cannot be read.
+///
+/// Registrations count in whole pages, and exposing a buffer counts it a second time. On hardware,
+/// queues count too. This reads several files of `/proc`, so keep it out of loops.
+#[doc(alias = "VmPin")]
+pub fn pinnable_memory() -> Option<u64> {
+    let process = Host::current().process();
+    process.memlock().available().map(|bytes| bytes - bytes % process.page_size())
+}
