@@ -1,0 +1,123 @@
+//! The TCP connection over which two programs tell each other where their queue pairs are.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Failure, PeerGone, Result, timed_out};
+
+/// How long a client keeps trying a server that may have been started a moment before it.
+const GRACE: Duration = Duration::from_secs(2);
+const NAP: Duration = Duration::from_millis(10);
+
+pub struct Tcp(TcpStream);
+
+impl Tcp {
+    fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(Self(stream))
+    }
+
+    /// Waits for one client, on IPv4 and IPv6.
+    pub fn accept(port: u16, timeout: Duration) -> Result<Self> {
+        let (listeners, port) =
+            listen(port).map_err(|error| format!("cannot listen on port {port}: {error}"))?;
+        eprintln!("Waiting for a client on TCP port {port}");
+        let start = Instant::now();
+        while start.elapsed() < timeout {
+            for listener in &listeners {
+                match listener.accept() {
+                    Ok((stream, _)) => return Self::new(stream, timeout),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(NAP),
+                    Err(error) => return Err(format!("cannot accept a client: {error}").into()),
+                }
+            }
+        }
+        Err(timed_out("no client came", timeout))
+    }
+
+    /// Connects to the first address of `host` that answers.
+    pub fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
+        let addresses = (host, port).to_socket_addrs();
+        let addresses: Vec<_> =
+            addresses.map_err(|error| format!("cannot find {host:?}: {error}"))?.collect();
+        let start = Instant::now();
+        loop {
+            let mut error = io::Error::from(ErrorKind::AddrNotAvailable);
+            for address in &addresses {
+                match TcpStream::connect_timeout(address, timeout / addresses.len() as u32) {
+                    Ok(stream) => return Self::new(stream, timeout),
+                    Err(other) if error.kind() != ErrorKind::ConnectionRefused => error = other,
+                    Err(_) => {}
+                }
+            }
+            let refused = error.kind() == ErrorKind::ConnectionRefused;
+            if !refused || start.elapsed() >= GRACE.min(timeout) {
+                let hint = if refused {
+                    "; start the server first, and give -R to both ends or neither"
+                } else {
+                    ""
+                };
+                return Err(format!("cannot connect to {host} port {port}: {error}{hint}").into());
+            }
+            thread::sleep(NAP);
+        }
+    }
+
+    /// The server's and the client's end of one connection within this process.
+    pub fn pair(timeout: Duration) -> Result<(Self, Self)> {
+        let connect = || {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let client = TcpStream::connect_timeout(&listener.local_addr()?, timeout)?;
+            io::Result::Ok((listener.accept()?.0, client))
+        };
+        let (server, client) = connect().map_err(|error| format!("cannot connect to 127.0.0.1: {error}"))?;
+        Ok((Self::new(server, timeout)?, Self::new(client, timeout)?))
+    }
+
+    /// Writes `message` in one call, since the C programs read it in one.
+    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.0.write_all(message).map_err(broken)
+    }
+
+    /// Appends to `inbox` what has arrived or arrives within `wait`, which may be nothing.
+    pub fn receive(&mut self, inbox: &mut Vec<u8>, wait: Duration) -> Result<()> {
+        self.0.set_read_timeout(Some(wait).filter(|wait| !wait.is_zero()))?;
+        self.0.set_nonblocking(wait.is_zero())?;
+        let mut bytes = [0; 256];
+        let outcome = self.0.read(&mut bytes);
+        self.0.set_nonblocking(false)?;
+        match outcome {
+            Ok(0) => return Err(PeerGone.into()),
+            Ok(count) => inbox.extend(&bytes[..count]),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) => return Err(broken(error)),
+        }
+        Ok(())
+    }
+}
+
+/// Listens on every address, and returns the port, which the kernel picks if `port` is 0.
+fn listen(port: u16) -> io::Result<(Vec<TcpListener>, u16)> {
+    let first = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)) {
+        Err(error) if error.kind() != ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+        }
+        outcome => outcome,
+    }?;
+    let port = first.local_addr()?.port();
+    // This succeeds only where the IPv6 socket does not take IPv4 too (net.ipv6.bindv6only).
+    let second = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    let listeners: Vec<_> = [first].into_iter().chain(second).collect();
+    listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+    Ok((listeners, port))
+}
+
+fn broken(error: io::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => PeerGone.into(),
+        _ => format!("the TCP connection to the peer failed: {error}").into(),
+    }
+}

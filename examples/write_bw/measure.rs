@@ -1,0 +1,157 @@
+//! Timing the writes of one size.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use safe_rdma::{CompletionQueue, RemoteSlice, Scratch, Source};
+
+use crate::common::{Result, timed_out};
+use crate::options::Options;
+use crate::pump::{self, Lane, Shape};
+use crate::report::Row;
+
+/// How often the caller gets to look after the peer and the progress bar.
+const TICK: Duration = Duration::from_millis(100);
+/// The pump runs for about this long between two readings of the clock.
+const STRETCH: Duration = Duration::from_millis(1);
+/// With -D: more writes than any run posts, yet few enough to add up over every lane.
+const ENDLESS: u64 = 1 << 49;
+
+/// A count of writes, and when it was reached.
+#[derive(Clone, Copy)]
+struct Sample {
+    time: Duration,
+    writes: u64,
+}
+
+/// Writes per second between two samples.
+fn rate(from: Sample, to: Sample) -> f64 {
+    (to.writes - from.writes) as f64 / (to.time - from.time).as_secs_f64().max(1e-9)
+}
+
+/// The part of a timed run that counts. As in perftest, it leaves out a quarter at each end,
+/// rounded down to whole seconds. It is stretched until it holds a completion.
+struct Window {
+    duration: Duration,
+    from: Option<Sample>,
+    to: Option<Sample>,
+}
+
+impl Window {
+    fn new(duration: Duration) -> Self {
+        Self { duration, from: None, to: None }
+    }
+
+    /// Takes note of `now`, and says whether to stop posting.
+    fn is_over(&mut self, now: Sample) -> bool {
+        let margin = Duration::from_secs(self.duration.as_secs() / 4);
+        match self.from {
+            None if now.time >= margin => self.from = Some(now),
+            Some(from) if now.time >= self.duration - margin && now.writes > from.writes => {
+                self.to.get_or_insert(now);
+            }
+            _ => {}
+        }
+        self.to.is_some() && now.time >= self.duration
+    }
+}
+
+/// Writes `size` bytes from `source` to each lane's target, as often or as long as `options` say.
+/// `tick` gets the fraction that is done.
+pub fn measure<S: Source + Copy>(
+    options: &Options,
+    (lanes, queue): (&mut [Lane], &CompletionQueue),
+    (source, size): (S, usize),
+    targets: &[RemoteSlice],
+    mut tick: impl FnMut(f64) -> Result<()>,
+) -> Result<Row> {
+    let shape = Shape { list: options.list.into(), signal_every: options.signal_every() };
+    let each = if options.duration.is_some() { ENDLESS } else { options.iterations };
+    let mut total = each * lanes.len() as u64;
+    lanes.iter_mut().zip(targets).for_each(|(lane, &target)| lane.start(target, each, shape));
+    let left =
+        |lanes: &[Lane]| lanes.iter().map(|lane| lane.unposted + lane.pair.in_flight() as u64).sum::<u64>();
+    // One completion may stand for many large writes, which a slow link needs time for.
+    let mebibytes = (size * shape.signal_every * lanes.len()) >> 20;
+    let patience = options.timeout + Duration::from_secs(mebibytes as u64);
+
+    let (fill, mut scratch) = (shape.fill(), Scratch::new(128));
+    let wants_peak = options.wants_peak();
+    let samples = || Vec::with_capacity(if wants_peak { total as usize } else { 0 });
+    let (mut posts, mut completions) = (samples(), samples());
+    let zero = Sample { time: Duration::ZERO, writes: 0 };
+    let (mut now, mut progress, mut ticked) = (zero, zero, Duration::ZERO);
+    let mut window = options.duration.map(Window::new);
+    let mut rounds = 1u32;
+    let start = Instant::now();
+    let (from, to) = loop {
+        for _ in 0..rounds {
+            for lane in &mut *lanes {
+                while wants_peak && lane.ready() >= shape.list {
+                    posts.push(Sample { time: start.elapsed(), writes: (posts.len() * shape.list) as u64 });
+                    fill(lane, source, shape, shape.list)?;
+                }
+                fill(lane, source, shape, usize::MAX)?;
+            }
+            if pump::reap(lanes, queue, &mut scratch)? {
+                if wants_peak {
+                    completions.push(Sample { time: start.elapsed(), writes: total - left(lanes) });
+                }
+                if lanes.iter().all(|lane| lane.unposted == 0 && lane.pair.in_flight() == 0) {
+                    break;
+                }
+            }
+        }
+        let before = now.time;
+        now = Sample { time: start.elapsed(), writes: total.saturating_sub(left(lanes)) };
+        // A round takes nanoseconds on an adapter and milliseconds in an emulator.
+        rounds = if now.time - before < STRETCH { (rounds * 2).min(256) } else { rounds.div_ceil(2) };
+        if now.writes > progress.writes {
+            progress = now;
+        } else if now.time - progress.time > patience {
+            let stuck = lanes.iter().find(|lane| lane.pair.in_flight() > 0).unwrap_or(&lanes[0]);
+            return Err(
+                format!("{}: {}", timed_out("no write completed", patience), stuck.pair.explain()).into()
+            );
+        }
+        if window.as_mut().is_some_and(|window| window.is_over(now)) {
+            for lane in &mut *lanes {
+                total -= mem::take(&mut lane.unposted);
+                lane.pair.flush()?;
+            }
+        }
+        if left(lanes) == 0 {
+            break window.and_then(|window| window.from.zip(window.to)).unwrap_or((zero, now));
+        }
+        if now.time - ticked >= TICK {
+            ticked = now.time;
+            let by_time = options.duration.map(|duration| now.time.div_duration_f64(duration));
+            tick(by_time.unwrap_or(now.writes as f64 / total as f64))?;
+        }
+    };
+    let peak = wants_peak.then(|| peak_rate(&posts, &completions).max(rate(from, to)));
+    Ok(Row { size, iterations: to.writes - from.writes, peak_rate: peak, rate: rate(from, to) })
+}
+
+/// The highest rate from any post to any completion that covers it, which is perftest's peak.
+///
+/// Trying every pair would take quadratic time. Each pass here finds the pair that is furthest
+/// ahead of the best rate so far, and takes that pair's rate, until none is ahead.
+fn peak_rate(posts: &[Sample], completions: &[Sample]) -> f64 {
+    let mut best = 0.0;
+    loop {
+        let lead = |sample: Sample| sample.writes as f64 - best * sample.time.as_secs_f64();
+        let mut later = posts.iter().copied().peekable();
+        let mut from = posts[0];
+        let pairs = completions.iter().map(|&to| {
+            while let Some(post) = later.next_if(|post| post.writes < to.writes) {
+                from = if lead(post) < lead(from) { post } else { from };
+            }
+            (lead(to) - lead(from), rate(from, to))
+        });
+        match pairs.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((_, rate)) if rate > best => best = rate,
+            _ => return best,
+        }
+    }
+}

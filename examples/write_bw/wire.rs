@@ -1,0 +1,186 @@
+//! The messages of perftest's exchange, and the one that this program adds between two of its own.
+
+use bytes::{Buf, BufMut};
+use safe_rdma::{Endpoint, Gid, RemoteSlice};
+
+use crate::common::{Result, garbled};
+use crate::options::Options;
+use crate::report::Row;
+
+/// The first message. perftest reads the number up to the NUL. The rest names this program and the
+/// version of what it adds; ends that differ in it speak perftest's plain exchange.
+pub const HELLO: &[u8; 16] = b"6.06\0safe-rdma/1";
+
+/// The text before the first NUL.
+pub fn text(message: &[u8]) -> Option<&str> {
+    str::from_utf8(message.split(|&byte| byte == 0).next()?).ok()
+}
+
+/// Refuses a peer that is neither this program nor a perftest that has this exchange.
+pub fn check_version(hello: &[u8]) -> Result<()> {
+    match text(hello).and_then(|text| text.parse::<f32>().ok()) {
+        Some(5.7..) => Ok(()),
+        _ => Err(garbled("the version of write_bw, or of ib_write_bw 5.70 or later", hello)),
+    }
+}
+
+/// The flags that two ends of this program compare.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    size: usize,
+    queue_pairs: u16,
+    all: bool,
+    bidirectional: bool,
+    pub verify: bool,
+}
+
+impl Terms {
+    pub fn of(options: &Options) -> Self {
+        let &Options { queue_pairs, all, bidirectional, verify, .. } = options;
+        Self { size: options.largest(), queue_pairs, all, bidirectional, verify }
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        let flags = [self.all, self.bidirectional, self.verify].map(u8::from);
+        [&(self.size as u32).to_be_bytes()[..], &self.queue_pairs.to_be_bytes(), &flags].concat()
+    }
+
+    /// `message` is as long as an encoded one.
+    pub fn decode(mut message: &[u8]) -> Self {
+        let (size, queue_pairs) = (message.get_u32() as usize, message.get_u16());
+        let [all, bidirectional, verify] = [(); 3].map(|()| message.get_u8() != 0);
+        Self { size, queue_pairs, all, bidirectional, verify }
+    }
+
+    /// The flags that both ends must share, as they are typed.
+    pub fn flags(self) -> String {
+        let size = if self.all { "-a".into() } else { format!("-s {}", self.size) };
+        format!("{size} -q {}{}", self.queue_pairs, if self.bidirectional { " -b" } else { "" })
+    }
+}
+
+/// How a [`Key`] is written. Nothing on the wire announces it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Over TCP, on InfiniBand.
+    Short,
+    /// Over TCP, on RoCE or with -x.
+    WithGid,
+    /// Over rdma_cm.
+    Binary,
+}
+
+impl Form {
+    pub const fn len(self) -> usize {
+        match self {
+            Self::Short => 59,
+            Self::WithGid => 108,
+            Self::Binary => 56,
+        }
+    }
+}
+
+/// Where a queue pair and its memory are. Repeating one also serves as a barrier.
+#[derive(Clone, Copy, Default)]
+pub struct Key {
+    lid: u16,
+    pub number: u32,
+    sequence_number: u32,
+    remote_key: u32,
+    address: u64,
+    gid: Gid,
+}
+
+impl Key {
+    pub fn new(endpoint: &Endpoint) -> Self {
+        let (lid, gid) = (endpoint.lid(), endpoint.gid());
+        Self {
+            lid,
+            gid,
+            number: endpoint.number(),
+            sequence_number: endpoint.sequence_number(),
+            ..Self::default()
+        }
+    }
+
+    pub fn with_memory(self, memory: RemoteSlice) -> Self {
+        Self { remote_key: memory.key(), address: memory.address(), ..self }
+    }
+
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        Ok(Endpoint::new(self.number, self.sequence_number)?.with_lid(self.lid).with_gid(self.gid))
+    }
+
+    /// The message has no length: the peer's adapter refuses a write beyond its memory.
+    pub fn memory(&self, len: usize) -> Result<RemoteSlice> {
+        Ok(RemoteSlice::new(self.address, len, self.remote_key)?)
+    }
+
+    pub fn encode(&self, form: Form) -> Vec<u8> {
+        let Self { lid, number, sequence_number, remote_key, address, gid } = *self;
+        let start =
+            format!("{lid:04x}:0001:{number:06x}:{sequence_number:06x}:{remote_key:08x}:{address:016x}");
+        match form {
+            Form::Short => format!("{start}:00000000\0").into_bytes(),
+            Form::WithGid => {
+                let gid = gid.to_bytes().map(|byte| format!("{byte:02x}")).join(":");
+                format!("{start}:{gid}:00000000:\0").into_bytes()
+            }
+            Form::Binary => {
+                let mut message = Vec::new();
+                for word in [lid.into(), 1, number, sequence_number, remote_key, 0] {
+                    message.put_u32(word);
+                }
+                message.put_u64(address);
+                message.put_slice(&gid.to_bytes());
+                message.resize(form.len(), 0);
+                message
+            }
+        }
+    }
+
+    /// `message` has the length of `form`.
+    pub fn decode(message: &[u8], form: Form) -> Result<Self> {
+        if form == Form::Binary {
+            // Versions of perftest differ in what follows the address.
+            let mut rest = message;
+            let [lid, _, number, sequence_number, remote_key, _] = [(); 6].map(|()| rest.get_u32());
+            let (lid, address) = (lid as u16, rest.get_u64());
+            return Ok(Self { lid, number, sequence_number, remote_key, address, gid: Gid::default() });
+        }
+        let parse = || {
+            let mut fields = text(message)?.split(':');
+            let mut hex =
+                |digits| u64::from_str_radix(fields.next().filter(|field| field.len() == digits)?, 16).ok();
+            let (lid, _reads, number, sequence_number) =
+                (hex(4)? as u16, hex(4)?, hex(6)? as u32, hex(6)? as u32);
+            let (remote_key, address, mut gid) = (hex(8)? as u32, hex(16)?, [0; 16]);
+            for byte in gid.iter_mut().filter(|_| form == Form::WithGid) {
+                *byte = hex(2)? as u8;
+            }
+            Some(Self { lid, number, sequence_number, remote_key, address, gid: Gid::from_bytes(gid) })
+        };
+        parse().ok_or_else(|| garbled("a queue pair's address", message))
+    }
+}
+
+/// Size, iterations, peak, average, and millions of writes a second. `unit` is in bytes per second.
+pub fn encode_row(row: Row, unit: f64) -> [u64; 5] {
+    let figures = [row.peak().unwrap_or(0.0) / unit, row.average() / unit, row.rate / 1e6];
+    let [peak, average, millions] = figures.map(f64::to_bits);
+    [row.size as u64, row.iterations, peak, average, millions]
+}
+
+/// The unit of the peer's bandwidths is not sent, so they are worked out from its message rate.
+pub fn decode_row([size, iterations, figures @ ..]: [u64; 5]) -> Option<Row> {
+    let [peak, average, millions] = figures.map(f64::from_bits);
+    let rate = millions * 1e6;
+    let peak_rate = (peak != 0.0).then(|| rate * peak / average);
+    let plausible = |rate: f64| (0.0..1e15).contains(&rate);
+    (size <= 1 << 32 && plausible(rate) && peak_rate.is_none_or(plausible)).then_some(Row {
+        size: size as usize,
+        iterations,
+        peak_rate,
+        rate,
+    })
+}
