@@ -95,11 +95,7 @@ impl Control {
     pub fn receive_key(&mut self) -> Result<Key> {
         if self.form != Form::Binary {
             self.expect(Form::Short.len(), true)?;
-            self.form = if self.inbox[Form::Short.len() - 1].is_ascii_hexdigit() {
-                Form::WithGid
-            } else {
-                Form::Short
-            };
+            self.form = if self.inbox[Form::Short.len() - 1] != 0 { Form::WithGid } else { Form::Short };
         }
         self.expect(self.form.len(), true)?;
         Key::decode(self.inbox.drain(..self.form.len()).as_slice(), self.form)
