@@ -53,10 +53,11 @@ impl Completion {
         self.raw.qp_num
     }
 
-    /// When it completed, in ticks of the adapter's clock, if the queue was built with timestamps.
+    /// When it completed, in ticks of the adapter's clock, if it succeeded and the queue was built
+    /// with timestamps.
     #[inline]
     pub fn timestamp(&self) -> Option<u64> {
-        self.timestamp
+        self.timestamp.filter(|_| self.status() == Status::SUCCESS)
     }
 
     /// The C struct. Which fields are valid depends on its status and opcode.

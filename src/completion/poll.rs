@@ -117,7 +117,10 @@ impl CompletionCore {
                         (sys::ibv_wc_read_opcode(queue), sys::ibv_wc_read_wc_flags(queue));
                     (raw.byte_len, raw.src_qp) =
                         (sys::ibv_wc_read_byte_len(queue), sys::ibv_wc_read_src_qp(queue));
-                    (raw.slid, raw.sl) = (sys::ibv_wc_read_slid(queue) as u16, sys::ibv_wc_read_sl(queue));
+                    if self.stamped_senders {
+                        (raw.slid, raw.sl) =
+                            (sys::ibv_wc_read_slid(queue) as u16, sys::ibv_wc_read_sl(queue));
+                    }
                     raw.dlid_path_bits = sys::ibv_wc_read_dlid_path_bits(queue);
                     raw.__bindgen_anon_1.imm_data = sys::ibv_wc_read_imm_data(queue);
                     timestamp = sys::ibv_wc_read_completion_ts(queue);

@@ -28,6 +28,8 @@ pub(crate) struct CompletionCore {
     pub(super) poll: unsafe extern "C" fn(*mut sys::ibv_cq, c_int, *mut sys::ibv_wc) -> c_int,
     /// Invariant: if set, the queue was made by `ibv_create_cq_ex` with the fields that `poll.rs` reads.
     pub(super) timestamps: bool,
+    /// Whether those fields include the sender's LID and service level.
+    pub(super) stamped_senders: bool,
     /// Set while a poll must go through `backlog`.
     pub(super) detour: AtomicBool,
     /// What the library polled while it looked for one queue pair's completions.
@@ -56,7 +58,8 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
         key: u32;
         /// The interrupt vector, below [`completion_vectors`](crate::Capabilities::completion_vectors).
         vector: usize;
-        /// Records when each request completes. Polling then takes a lock. Untested on hardware.
+        /// Records when each request completes. Polling then takes a lock, and on mlx4 a datagram's
+        /// sender has no LID. Untested on hardware.
         #[doc(alias = "ibv_create_cq_ex")]
         timestamps: bool;
     }
@@ -95,24 +98,34 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
         wanted.comp_vector = vector as u32;
         wanted.wc_flags = (sys::IBV_WC_STANDARD_FLAGS | sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP).into();
         // SAFETY: the context and the channel are live. An extended queue starts with a plain one.
-        let raw = sys::create(|| unsafe {
-            match timestamps {
-                true => sys::ibv_create_cq_ex(context.raw(), &mut wanted).cast(),
-                false => sys::ibv_create_cq(
-                    context.raw(),
-                    capacity as c_int,
-                    wanted.cq_context,
-                    wanted.channel,
-                    vector as c_int,
-                ),
-            }
-        });
+        let create = |mut wanted: sys::ibv_cq_init_attr_ex| {
+            sys::create(|| unsafe {
+                match timestamps {
+                    true => sys::ibv_create_cq_ex(context.raw(), &mut wanted).cast(),
+                    false => sys::ibv_create_cq(
+                        context.raw(),
+                        capacity as c_int,
+                        wanted.cq_context,
+                        wanted.channel,
+                        vector as c_int,
+                    ),
+                }
+            })
+        };
+        let mut raw = create(wanted);
+        // mlx4 keeps the timestamp where the sender's LID and service level would be.
+        let stamped_senders = raw.is_ok();
+        if timestamps && raw.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EOPNOTSUPP)) {
+            wanted.wc_flags &= !u64::from(sys::IBV_WC_EX_WITH_SLID | sys::IBV_WC_EX_WITH_SL);
+            raw = create(wanted);
+        }
         let raw = raw.map_err(|error| context.failure(CREATE, &error))?;
         let core = Arc::new(CompletionCore {
             // SAFETY: the queue was just made.
             handle: unsafe { Handle::new(raw, (channel.map(Subscription::new), context)) },
             poll,
             timestamps,
+            stamped_senders,
             detour: AtomicBool::new(timestamps),
             backlog: Mutex::default(),
             sleeper: Mutex::default(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::address::HEADER;
+use super::connect::FULL_MEMBER;
 use super::core::{Kept, PairCore, Ties};
 use super::post::Poster;
 use super::receive::{Inbound, LONGEST, MOST_SEGMENTS};
@@ -28,6 +29,8 @@ use crate::sys::{self, Handle};
 const CREATE: &str = "make a queue pair";
 /// Above what any adapter takes.
 const MOST_INLINE: usize = 4096;
+/// Its provider's `ibv_wr_complete` finishes only the last request of a batch.
+const BROADCOM: u32 = 0x14e4;
 
 /// The C calls that post a queue pair's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +67,7 @@ pub(super) struct Settings {
 /// The settings of a new [`QueuePair`]. Every one has a default.
 pub struct QueuePairBuilder<'pd> {
     pub(crate) domain: Arc<DomainCore>,
-    /// For sends, then for receives.
+    /// For sends, then for receives if they go elsewhere.
     completions: [Option<Arc<CompletionCore>>; 2],
     shared: Option<Arc<SharedCore>>,
     settings: Settings,
@@ -122,7 +125,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         /// The longest `&[u8]` that a request can copy inline. The default is 32.
         #[doc(alias = "max_inline_data")]
         max_inline: usize => settings;
-        /// Insists on one way of posting. By default it is the extended one where the adapter has it.
+        /// Insists on one way of posting. By default it is the extended one where the adapter has it,
+        /// except on Broadcom's.
         posting_path: PostingPath => settings;
         /// Whether [loans](super::Loan) use memory windows where the adapter has them. They do by default.
         windows: bool => settings;
@@ -162,9 +166,7 @@ impl<'pd> QueuePairBuilder<'pd> {
     /// Without one, the queue pair gets a queue of its own, which only [`wait`](QueuePair::wait) polls.
     #[must_use]
     pub fn completion_queue<'ctx>(mut self, queue: impl Parent<'pd, CompletionQueue<'ctx>>) -> Self {
-        let queue = &queue.parent().core;
-        self.completions[0] = Some(Arc::clone(queue));
-        self.completions[1].get_or_insert_with(|| Arc::clone(queue));
+        self.completions[0] = Some(Arc::clone(&queue.parent().core));
         self
     }
 
@@ -228,7 +230,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             Some(shared) if shared.domain().id() != self.domain.id() => {
                 "the shared receive queue is in another domain"
             }
-            Some(_) if self.completions[1].is_none() => {
+            Some(_) if self.completions.iter().all(Option::is_none) => {
                 "a shared receive queue needs a completion queue to report to"
             }
             _ => return Ok(()),
@@ -266,7 +268,12 @@ impl<'pd> QueuePairBuilder<'pd> {
         let Settings { key, send_depth, max_segments: segments, max_inline, .. } = settings;
         settings.windows &= T::CODE == sys::IBV_QPT_RC && context.capabilities.has(Features::WINDOWS);
         let port = Port::usable(context, settings.port)?;
-        port.partition_key(settings.partition_index)?;
+        if port.partition_key(settings.partition_index)? & !FULL_MEMBER == 0 {
+            let cause = format!("slot {} of the port's partition table is empty", settings.partition_index);
+            return Err(Error::invalid(CREATE, cause).with_help(
+                "choose the `partition_index` of a partition that the subnet manager put the port in",
+            ));
+        }
         settings.gid_index.map(|index| port.usable_gid(Some(index))).transpose()?;
 
         let domain = ProtectionDomain::from_core(Arc::clone(&self.domain));
@@ -290,7 +297,7 @@ impl<'pd> QueuePairBuilder<'pd> {
                 (receive_depth.max(1) as u32, segments as u32 + u32::from(T::DATAGRAM));
         }
         wanted.cap.max_inline_data = max_inline as u32;
-        let (raw, extended) = self.create_raw(&wanted, settings.windows)?;
+        let (raw, extended) = self.create_raw(&mut wanted, settings.windows)?;
 
         let shared = self.shared.as_ref().map(|_| Arc::clone(&reservations[1].queue));
         let kept = Kept {
@@ -301,6 +308,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         };
         // SAFETY: the queue pair was just made, and its number never changes.
         let (handle, number) = unsafe { (Handle::new(raw, kept), raw.as_ref().qp_num) };
+        // hns grants less than it was asked for, instead of refusing.
+        at_most(CREATE, "the inline size", max_inline, wanted.cap.max_inline_data as usize)?;
         let mtu = settings.mtu.unwrap_or(Mtu::MAX).min(port.mtu());
         let message = if T::DATAGRAM { mtu.bytes() } else { port.max_message_size().min(LONGEST) };
         let core = Arc::new(PairCore {
@@ -345,14 +354,16 @@ impl<'pd> QueuePairBuilder<'pd> {
         ))
     }
 
-    /// The C queue pair, and its extended form if it has one.
+    /// The C queue pair, and its extended form if it has one. `wanted` gets the inline size granted.
     fn create_raw(
         &self,
-        wanted: &sys::ibv_qp_init_attr,
+        wanted: &mut sys::ibv_qp_init_attr,
         windows: bool,
     ) -> Result<(NonNull<sys::ibv_qp>, *mut sys::ibv_qp_ex)> {
         let context = self.domain.context();
-        if self.settings.posting_path != Some(PostingPath::Classic) {
+        if self.settings.posting_path != Some(PostingPath::Classic)
+            && context.capabilities.vendor_id != BROADCOM
+        {
             let mut all = sys::ibv_qp_init_attr_ex::default();
             (all.qp_type, all.qp_context, all.cap) = (wanted.qp_type, wanted.qp_context, wanted.cap);
             (all.send_cq, all.recv_cq, all.srq, all.pd) =
@@ -361,18 +372,19 @@ impl<'pd> QueuePairBuilder<'pd> {
             all.send_ops_flags = operations(wanted.qp_type, context.capabilities.features, windows).into();
             // SAFETY: every object named is live, and `all` outlives the call.
             if let Ok(raw) = sys::create(|| unsafe { sys::ibv_create_qp_ex(context.raw(), &mut all) }) {
+                wanted.cap.max_inline_data = all.cap.max_inline_data;
                 // SAFETY: the queue pair was just made.
                 return Ok((raw, unsafe { sys::ibv_qp_to_qp_ex(raw.as_ptr()) }));
             }
             // Providers decline the extended calls with several errnos; a real obstacle fails again below.
         }
-        let create = |inline: u32| -> io::Result<_> {
-            let mut wanted = *wanted;
+        let (asked, inline) = (*wanted, wanted.cap.max_inline_data);
+        let mut create = |inline: u32| -> io::Result<_> {
+            *wanted = asked;
             wanted.cap.max_inline_data = inline;
             // SAFETY: every object named is live, and `wanted` outlives the call.
-            sys::create(|| unsafe { sys::ibv_create_qp(self.domain.raw(), &mut wanted) })
+            sys::create(|| unsafe { sys::ibv_create_qp(self.domain.raw(), wanted) })
         };
-        let inline = wanted.cap.max_inline_data;
         create(inline).map(|raw| (raw, ptr::null_mut())).map_err(|error| {
             // No query tells the inline limit, so find it by trying.
             // SAFETY: the queue pair was just made, and is destroyed at once.

@@ -14,7 +14,7 @@ const CONNECT: &str = "connect a queue pair";
 const HOP_LIMIT: u8 = 64;
 /// 0.64 ms.
 pub(crate) const RECEIVER_RETRY_DELAY: u8 = 12;
-const FULL_MEMBER: u16 = 0x8000;
+pub(super) const FULL_MEMBER: u16 = 0x8000;
 const REMOTE_ACCESS: u32 = sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ;
 
 /// The exponent `n` of the shortest timeout, 4.096 µs times 2 to the `n`, that is at least `timeout`.
@@ -194,6 +194,12 @@ fn obstacle(port: &Port, ours: &Endpoint, gid: &GidEntry, peer: &Endpoint) -> Op
         return Some((
             "the peer gave no LID, which InfiniBand needs".into(),
             "check that its port is active, and exchange the LID",
+        ));
+    }
+    if port.needs_global_route() && peer.gid.is_zero() {
+        return Some((
+            "the peer gave no GID, which this port needs for its global route headers".into(),
+            "choose a GID index on the peer",
         ));
     }
     let (our_key, their_key) = (ours.partition_key?, peer.partition_key?);

@@ -249,13 +249,26 @@ impl Poster {
         let mut bad = ptr::null_mut();
         // SAFETY: by the invariants and the caller's promise.
         let code = unsafe { (self.post)(self.pair, first, &mut bad) };
-        match (code, bad.is_null()) {
-            (0, true) => Ok(()),
-            (_, true) => Err(Failure::Uncertain(code)),
-            // siw can name a bad request and still return 0.
-            (_, false) => Err(Failure::Refused((bad.addr() - first.addr()) / self.stride, code)),
+        // siw can name a bad request and still return 0.
+        if code == 0 && bad.is_null() {
+            return Ok(());
         }
+        // SAFETY: the caller's promise.
+        let accepted = unsafe { position(first, bad) };
+        Err(accepted.map_or(Failure::Uncertain(code), |count| Failure::Refused(count, code)))
     }
+}
+
+/// How many entries of a chain lie ahead of `wanted`, if that is one of them.
+///
+/// # Safety
+/// `entry` starts a chain that ends with a null link.
+#[cold]
+#[inline(never)]
+unsafe fn position(entry: Entry, wanted: Entry) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    let next = |entry: &NonNull<sys::ibv_send_wr>| NonNull::new(unsafe { entry.as_ref() }.next);
+    std::iter::successors(NonNull::new(entry), next).position(|entry| entry.as_ptr() == wanted)
 }
 
 impl Drop for Poster {

@@ -22,8 +22,8 @@ use crate::sys;
 
 /// The most segments of one receive, a datagram's header included.
 pub(super) const MOST_SEGMENTS: usize = 32;
-/// No message is longer, so no receive needs to be.
-pub(super) const LONGEST: usize = 1 << 31;
+/// The longest request. To mlx4 and mlx5, the top bit of a segment's length means inline data.
+pub(super) const LONGEST: usize = (1 << 31) - 1;
 
 /// Memory for the next message from a peer.
 #[must_use = "a receive does nothing until it is posted"]
@@ -96,7 +96,7 @@ pub(super) fn post_receive(
     (request.wr_id, request.sg_list, request.num_sge) = (id, list, count);
     match (call(&mut request, &mut bad), bad.is_null()) {
         (0, true) => Ok(()),
-        (code, unnamed) => Err((!unnamed, code)),
+        (code, _) => Err((ptr::eq(bad, &request), code)),
     }
 }
 

@@ -157,7 +157,7 @@ impl Outbound {
         } else {
             at_most("start a batch", "the number of requests", count, self.ring.depth())
         };
-        let stuck = self.ring.unsignaled() + count > self.ring.depth();
+        let stuck = count > self.ring.depth().saturating_sub(self.ring.unsignaled());
         room.and_then(|()| if stuck { self.flush() } else { Ok(()) }).err().unwrap_or_else(Error::full)
     }
 
@@ -331,9 +331,13 @@ pub(super) unsafe fn stage_records<D: Data>(
     position
 }
 
-/// A provider that names a bad request may still return 0.
+/// siw may name a bad request and still return 0. mthca and mlx4 return -1 without setting `errno`,
+/// which then holds whatever failed last.
 pub(super) fn post_error(code: i32) -> io::Error {
-    sys::check(code).err().unwrap_or_else(|| io::Error::from_raw_os_error(libc::EINVAL))
+    match code {
+        0 | -1 => io::Error::other("the provider gave no reason"),
+        _ => io::Error::from_raw_os_error(code.saturating_abs()),
+    }
 }
 
 #[cold]

@@ -18,6 +18,13 @@ impl<T> Fifo<T> {
         Self { head: 0, tail: 0, mask: capacity - 1, slots: Box::new_uninit_slice(capacity) }
     }
 
+    /// An empty queue whose first entry gets this position.
+    #[cfg(test)]
+    pub(super) fn starting_at(mut self, position: usize) -> Self {
+        (self.head, self.tail) = (position, position);
+        self
+    }
+
     pub(in crate::queue) fn capacity(&self) -> usize {
         self.slots.len()
     }

@@ -5,17 +5,22 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-type Anchor = Arc<dyn Any + Send + Sync>;
-
 #[derive(Default)]
 pub(in crate::queue) struct Keeper {
     /// The address of what `current` holds, or 0.
     address: usize,
     /// The id of the last request that uses `current`.
     last: u64,
-    current: Option<Anchor>,
+    current: Option<Run>,
     /// Finished runs with their last ids, oldest first.
-    earlier: VecDeque<(u64, Anchor)>,
+    earlier: VecDeque<(u64, Run)>,
+}
+
+struct Run {
+    /// The ring's next id when the run began, so no request below it is part of the run. The id
+    /// that began it would not do: after a forgotten batch, lower ones follow.
+    since: u64,
+    _anchor: Arc<dyn Any + Send + Sync>,
 }
 
 impl Keeper {
@@ -33,10 +38,10 @@ impl Keeper {
         same
     }
 
-    /// Starts a run at request `id`.
-    pub(super) fn start<T: Any + Send + Sync>(&mut self, thing: &Arc<T>, id: u64) {
-        if let Some(anchor) = self.current.replace(Arc::clone(thing) as Anchor) {
-            self.earlier.push_back((self.last, anchor));
+    /// Starts a run at request `id`, on a ring that has posted the requests below `since`.
+    pub(super) fn start<T: Any + Send + Sync>(&mut self, thing: &Arc<T>, id: u64, since: u64) {
+        if let Some(run) = self.current.replace(Run { since, _anchor: Arc::clone(thing) as _ }) {
+            self.earlier.push_back((self.last, run));
         }
         (self.address, self.last) = (Arc::as_ptr(thing).addr(), id);
     }
@@ -54,9 +59,23 @@ impl Keeper {
         self.earlier.front().map_or(current, |&(last, _)| last.min(current))
     }
 
-    /// Changes the last id of every run.
+    /// Ends every run below `id`, and lets go of those that began there.
+    pub(super) fn withdraw(&mut self, id: u64) {
+        if self.current.as_ref().is_some_and(|run| run.since >= id) {
+            self.address = 0;
+            self.current = None;
+        }
+        while self.earlier.back().is_some_and(|(_, run)| run.since >= id) {
+            self.earlier.pop_back();
+        }
+        self.renumber(|other| other.min(id - 1));
+    }
+
+    /// Changes every id.
     pub(super) fn renumber(&mut self, change: impl Fn(u64) -> u64) {
-        self.earlier.iter_mut().for_each(|(last, _)| *last = change(*last));
-        self.last = change(self.last);
+        let current = self.current.as_mut().map(|run| (&mut self.last, run));
+        for (last, run) in self.earlier.iter_mut().map(|(last, run)| (last, run)).chain(current) {
+            (*last, run.since) = (change(*last), change(run.since));
+        }
     }
 }

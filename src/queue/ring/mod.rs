@@ -2,6 +2,8 @@
 
 mod fifo;
 mod keeper;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -143,14 +145,14 @@ impl Ring {
 
     /// Starts a run of requests, from `id` on, that use this memory.
     pub(super) fn hold_source<T: Any + Send + Sync>(&mut self, source: &Arc<T>, id: u64) {
-        self.sources.start(source, id);
+        self.sources.start(source, id, self.next);
         self.attention = self.attention.min(id);
     }
 
     /// Keeps `handle` alive until request `id` is over.
     pub(super) fn hold_handle<T: Any + Send + Sync>(&mut self, handle: &Arc<T>, id: u64) {
         if !self.handles.extend(handle, id) {
-            self.handles.start(handle, id);
+            self.handles.start(handle, id, self.next);
             self.attention = self.attention.min(id);
         }
     }
@@ -166,8 +168,8 @@ impl Ring {
         if self.unposted.len() > start {
             self.unposted.make_contiguous()[start..].reverse();
         }
-        self.sources.renumber(|last| last.min(id - 1));
-        self.handles.renumber(|last| last.min(id - 1));
+        self.sources.withdraw(id);
+        self.handles.withdraw(id);
         self.release();
     }
 
@@ -234,7 +236,9 @@ impl Ring {
     fn change_lane(&mut self) {
         let Ok(lane) = self.lane.successor() else { return self.poison() };
         let shift = lane.first().wrapping_sub(self.next);
-        let renumber = |id: u64| id.wrapping_add(shift);
+        // A result that was never taken can be older than there are ids below the new lane.
+        let floor = self.retired - 2;
+        let renumber = |id: u64| id.max(floor).wrapping_add(shift);
         self.moved = (self.retired..self.next, shift);
         self.records.iter_mut().for_each(|(record, _)| record.id = renumber(record.id));
         self.sources.renumber(renumber);
