@@ -1,0 +1,11 @@
+//! What Soft-RoCE cannot show, on the scripted device in `device/`, under valgrind.
+#![cfg(feature = "verbs")]
+
+mod addressing;
+mod completing;
+mod features;
+mod launch;
+mod lifecycle;
+mod model;
+mod posting;
+mod script;
