@@ -52,7 +52,8 @@ impl Status {
             Self::FLUSHED => (
                 "the queue pair had stopped, with no failed request on this side",
                 Some(
-                    "it was disconnected, or the peer broke it with a bad key or request: look at the peer's errors",
+                    "it was disconnected, its link went down, or the peer broke it with a bad key or request: \
+                     see `QueuePair::explain` and the peer's errors",
                 ),
             ),
             Self::WINDOW_BIND => ("the memory window could not be bound", None),

@@ -3,14 +3,16 @@
 
 use std::time::Duration;
 
+use super::QueuePairState;
 use super::core::PairCore;
 use super::done::Operation;
 use super::ring::Ring;
 use crate::error::{Error, ErrorKind};
 
 pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&Ring>) -> String {
-    let state = core
-        .state()
+    let state = core.state();
+    let sending = matches!(state, Ok(QueuePairState::READY_TO_SEND));
+    let state = state
         .map_or_else(|error| format!("in an unknown state ({})", error.reason()), |state| state.to_string());
     let mut facts = vec![format!("queue pair {} on {} is {state}", core.number, core.context().name())];
     if let Err(removed) = core.context().check_present("") {
@@ -34,7 +36,7 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
                 ring.unsignaled()
             ));
         }
-        let waits = oldest.is_none_or(|record| record.operation == Operation::Send);
+        let waits = sending && oldest.is_none_or(|record| record.operation == Operation::Send);
         if ring.in_flight() > ring.unsignaled() && waits && core.settings.receiver_retries == 7 {
             facts.push("if it is a send, it waits without end while the peer has no receive posted".into());
         }

@@ -1,0 +1,11 @@
+//! Causes failures for real in the guest, and checks what the program is told.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod devices;
+mod faults;
+mod guest;
+mod links;
+mod memory;
+mod requests;
+mod sizes;
