@@ -12,6 +12,8 @@ macro_rules! with_verbs {
 #[macro_use]
 mod support;
 #[cfg(feature = "verbs")]
+pub mod cm;
+#[cfg(feature = "verbs")]
 mod completion;
 #[cfg(feature = "verbs")]
 mod device;
@@ -20,11 +22,15 @@ mod error;
 #[cfg(feature = "verbs")]
 mod memory;
 #[cfg(feature = "verbs")]
+pub mod net;
+#[cfg(feature = "verbs")]
 mod parent;
 #[cfg(feature = "verbs")]
 mod queue;
 #[cfg(feature = "verbs")]
 pub mod sys;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 with_verbs! {
     pub use completion::*;

@@ -191,6 +191,10 @@ impl Error {
         self.edit(|detail| detail.operation = operation.into())
     }
 
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|detail| detail.kind = kind)
+    }
+
     pub(crate) fn with_errno(self, errno: Option<i32>) -> Self {
         self.edit(|detail| detail.errno = errno)
     }

@@ -22,6 +22,7 @@ mod transport;
 pub use address::{AddressHandle, Sender};
 pub use batch::Batch;
 pub use builder::{PostingPath, QueuePairBuilder};
+pub(crate) use connect::timeout_code;
 pub use data::{Registered, Sink, Source};
 pub use done::{Done, Finished};
 pub use endpoint::Endpoint;

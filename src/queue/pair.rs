@@ -107,6 +107,14 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
         done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
     }
 
+    /// As [`wait`](Self::wait), but gives `None` at once if nothing has ended, and does not flush.
+    ///
+    /// # Errors
+    /// If the adapter has failed.
+    pub fn try_wait(&mut self) -> Result<Option<Done>> {
+        self.send.inner.next_done()?.map_or_else(|| self.receive.inner.next_done(), |done| Ok(Some(done)))
+    }
+
     /// The results that the program has not taken, those of dropped batches included.
     pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
         iter::from_fn(|| self.send.inner.ring.take_done().or_else(|| self.receive.inner.ring.take_done()))

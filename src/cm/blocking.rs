@@ -1,0 +1,175 @@
+//! All the steps in one call, for an id with a channel of its own.
+#![forbid(unsafe_code)]
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use super::id::NewPair;
+use super::{CmEventKind, CmId, ConnectRequest, EventChannel, explain, lookup};
+use crate::error::{Error, ErrorKind, Rejected, Result};
+use crate::queue::{Done, QueuePair};
+use crate::support::lock;
+use crate::sys::{self, Deadline};
+
+/// The most that Linux allows by default.
+const BACKLOG: usize = 1024;
+
+impl CmId {
+    /// Makes an id with a channel of its own, as the blocking calls need.
+    ///
+    /// # Errors
+    /// Those of [`EventChannel::new`].
+    pub fn standalone() -> Result<Self> {
+        let mut id = Self::new(&EventChannel::new()?, 0)?;
+        id.alone = true;
+        Ok(id)
+    }
+
+    /// A [standalone](Self::standalone) id that listens on the first address of `address` that works.
+    ///
+    /// # Errors
+    /// Those of [`bind`](Self::bind), and if the name has no address.
+    pub fn listening(address: impl ToSocketAddrs) -> Result<Self> {
+        lookup(address, |address| {
+            let mut id = Self::standalone()?;
+            id.bind(address)?;
+            id.listen(BACKLOG)?;
+            Ok(id)
+        })
+    }
+
+    /// A [standalone](Self::standalone) id with a route to the first address of `address` that has one.
+    ///
+    /// # Errors
+    /// Those of [`resolve`](Self::resolve), and if the name has no address.
+    pub fn resolved(address: impl ToSocketAddrs, timeout: Duration) -> Result<Self> {
+        let deadline = Deadline::after(timeout);
+        lookup(address, |address| {
+            let mut id = Self::standalone()?;
+            id.resolve(address, deadline.left())?;
+            Ok(id)
+        })
+    }
+
+    /// Finds the device and the path that reach `peer`.
+    ///
+    /// # Errors
+    /// [`NoDevice`](ErrorKind::NoDevice) if the way to it is not through an RDMA device, with the
+    /// addresses that would work; [`Unreachable`](ErrorKind::Unreachable) if it does not answer in time.
+    pub fn resolve(&mut self, peer: SocketAddr, timeout: Duration) -> Result<()> {
+        let (deadline, late) = (Deadline::after(timeout), || explain::resolve(Some(peer), libc::ETIMEDOUT));
+        self.start_resolve_address(peer, timeout)?;
+        self.expect(deadline, |kind| matches!(kind, CmEventKind::AddressResolved).then_some(()))?
+            .ok_or_else(late)?;
+        self.start_resolve_route(deadline.left())?;
+        self.expect(deadline, |kind| matches!(kind, CmEventKind::RouteResolved).then_some(()))?
+            .ok_or_else(late)
+    }
+
+    /// Connects `pair`, and returns it with the private data of the listener's answer.
+    ///
+    /// # Errors
+    /// [`NotListening`](ErrorKind::NotListening), [`Refused`](ErrorKind::Refused) with the refusal's
+    /// data, [`TimedOut`](ErrorKind::TimedOut), and those of [`start_connect`](Self::start_connect). The
+    /// queue pair is then closed, and its receives come back.
+    pub fn connect<'pd>(
+        &mut self,
+        pair: NewPair<'pd>,
+        private_data: &[u8],
+        timeout: Duration,
+    ) -> Result<(QueuePair<'pd>, Vec<u8>), Rejected<Vec<Done>>> {
+        let answer = self.start_connect(&pair, private_data).and_then(|()| {
+            let accepted = |kind| if let CmEventKind::Accepted(data) = kind { Some(data) } else { None };
+            self.expect(Deadline::after(timeout), accepted)?
+                .ok_or_else(|| explain::silent(self.peer_addr(), ErrorKind::TimedOut))
+        });
+        match answer {
+            Ok(data) => Ok((self.establish(pair)?, data)),
+            Err(error) => pair.into_ready(Err(error)).map(|pair| (pair, Vec::new())),
+        }
+    }
+
+    /// The next request to this listener, whose id is a [standalone](Self::standalone) one.
+    ///
+    /// # Errors
+    /// [`TimedOut`](ErrorKind::TimedOut), or [`DeviceGone`](ErrorKind::DeviceGone).
+    pub fn next_request(&self, timeout: Duration) -> Result<ConnectRequest> {
+        self.poll_request(timeout)?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::TimedOut,
+                "accept a connection",
+                format!("no request came within {timeout:?}"),
+            )
+        })
+    }
+
+    pub(crate) fn poll_request(&self, timeout: Duration) -> Result<Option<ConnectRequest>> {
+        self.check_alone()?;
+        // Two threads take turns, so that none reads an event of a request that the other has yet to move.
+        let deadline = Deadline::after(timeout);
+        loop {
+            let turn = lock(&self.channel().0.turn);
+            match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
+                Some(CmEventKind::Request(mut request)) => {
+                    request.id_mut().move_to(&EventChannel::new()?)?;
+                    request.id_mut().alone = true;
+                    return Ok(Some(request));
+                }
+                Some(CmEventKind::DeviceRemoved) => {
+                    return Err(explain::device_removed().with_operation("accept a connection"));
+                }
+                Some(_) => continue,
+                None if deadline.passed() => return Ok(None),
+                None => drop(turn),
+            }
+            sys::wait_readable([self.channel().as_fd()], deadline.left())
+                .map_err(|error| Error::os("accept a connection", &error))?;
+        }
+    }
+
+    /// Waits until the peer of an accepted request is ready.
+    ///
+    /// # Errors
+    /// [`ConnectionLost`](ErrorKind::ConnectionLost) or [`TimedOut`](ErrorKind::TimedOut).
+    pub fn wait_established(&mut self, timeout: Duration) -> Result<()> {
+        let established = self.expect(Deadline::after(timeout), |kind| {
+            matches!(kind, CmEventKind::Established).then_some(())
+        })?;
+        established.ok_or_else(|| {
+            Error::new(
+                ErrorKind::TimedOut,
+                "accept a connection",
+                format!("the peer was not ready within {timeout:?}"),
+            )
+        })
+    }
+
+    fn check_alone(&self) -> Result<()> {
+        if self.alone {
+            return Ok(());
+        }
+        Err(Error::invalid("wait for an id's event", "its channel may hold the events of other ids")
+            .with_help("use `CmId::standalone`, or read the channel and use the `start_` calls"))
+    }
+
+    /// Waits for the event that `wanted` accepts; `None` when the time is up.
+    fn expect<T>(&self, deadline: Deadline, wanted: impl Fn(CmEventKind) -> Option<T>) -> Result<Option<T>> {
+        self.check_alone()?;
+        while let Some(event) = self.channel().next_event(deadline.left())? {
+            match event.kind {
+                CmEventKind::Failed(error) => return Err(error),
+                CmEventKind::DeviceRemoved => return Err(explain::device_removed()),
+                CmEventKind::Disconnected => {
+                    return Err(Error::new(ErrorKind::ConnectionLost, "connect", "the peer disconnected"));
+                }
+                kind => {
+                    if let Some(value) = wanted(kind) {
+                        return Ok(Some(value));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,198 @@
+//! Works out why the connection manager failed, from the state of the host.
+#![forbid(unsafe_code)]
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use super::address::local_addresses;
+use crate::device::Device;
+use crate::error::{Error, ErrorKind};
+use crate::host::{Code, Host};
+
+/// The InfiniBand connection manager's reasons for a refusal.
+const TIMED_OUT: i32 = 4;
+const NO_SUCH_SERVICE: i32 = 8;
+const BY_THE_PROGRAM: i32 = 28;
+
+pub(super) fn connecting_to(peer: Option<SocketAddr>) -> String {
+    peer.map_or_else(|| "connect".into(), |peer| format!("connect to {peer}"))
+}
+
+/// The connection manager could not be opened.
+pub(super) fn unavailable(error: &io::Error) -> Error {
+    const OPERATION: &str = "open the connection manager";
+    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+        return Error::os(OPERATION, error)
+            .with_help("each connection takes two descriptors: raise `ulimit -n`");
+    }
+    if let Err(no_devices) = Device::list() {
+        return no_devices;
+    }
+    let ours = |code, subject: &str| code == Code::CmNotLoaded || subject.contains("rdma_cm");
+    match Host::current().findings().into_iter().find(|finding| ours(finding.code, &finding.subject)) {
+        Some(finding) => {
+            let kind = if finding.code == Code::DevicePermission {
+                ErrorKind::PermissionDenied
+            } else {
+                ErrorKind::NoDevice
+            };
+            Error::new(kind, OPERATION, finding.message)
+                .with_help(finding.fix)
+                .with_errno(error.raw_os_error())
+        }
+        None => Error::os(OPERATION, error).with_help("run rdma-doctor"),
+    }
+}
+
+/// This host's addresses, and which of them have an RDMA device behind them.
+struct Network {
+    all: Vec<(String, IpAddr)>,
+    rdma: Vec<String>,
+}
+
+impl Network {
+    fn read() -> Self {
+        let rdma = Host::current().rdma_interfaces().into_iter().map(|interface| interface.name).collect();
+        Self { all: local_addresses(), rdma }
+    }
+
+    fn interface_of(&self, ip: IpAddr) -> Option<&str> {
+        let owner = self.all.iter().find(|(_, own)| *own == ip || ip.is_loopback() && own.is_loopback());
+        owner.map(|(name, _)| name.as_str())
+    }
+
+    fn has_rdma(&self, interface: &str) -> bool {
+        self.rdma.iter().any(|name| name == interface)
+    }
+
+    fn list(&self, wanted: impl Fn(&str) -> bool) -> String {
+        let link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let shown = self.all.iter().filter(|(name, ip)| wanted(name) && !link_local(ip));
+        shown.map(|(name, ip)| format!("{ip} ({name})")).collect::<Vec<_>>().join(", ")
+    }
+
+    fn what_would_work(&self) -> String {
+        let mut advice = match self.list(|name| self.has_rdma(name)) {
+            none if none.is_empty() => {
+                vec!["no interface with an IP address has an active RDMA port here".into()]
+            }
+            usable => vec![format!("RDMA works on the networks of {usable}: use an address there")],
+        };
+        advice.extend(Host::current().idle_ipoib_interfaces().iter().map(|interface| {
+            format!(
+                "the IPoIB interface {} is down or has no address: bring it up with one on both hosts",
+                interface.name
+            )
+        }));
+        advice.push("or connect by endpoint, which needs no IPoIB (the examples do so without -R)".into());
+        advice.join("; ")
+    }
+}
+
+pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
+    let (operation, ip) = (format!("bind to {address}"), address.ip().to_canonical());
+    let errno = error.raw_os_error();
+    let explained = |kind, cause: String, help: String| {
+        Error::new(kind, operation.clone(), cause).with_help(help).with_errno(errno)
+    };
+    match errno {
+        Some(libc::EADDRINUSE) => explained(
+            ErrorKind::AddressInUse,
+            "another RDMA listener has that port".into(),
+            "`rdma resource show cm_id` lists them; port 0 picks a free one".into(),
+        ),
+        Some(libc::EACCES) => explained(
+            ErrorKind::PermissionDenied,
+            "the port is a privileged one".into(),
+            "use a port from 1024 up".into(),
+        ),
+        Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
+            let network = Network::read();
+            match network.interface_of(ip) {
+                None => explained(
+                    ErrorKind::AddressNotAvailable,
+                    format!("{ip} is not an address of this host, which has {}", network.list(|_| true)),
+                    network.what_would_work(),
+                ),
+                Some(interface) => explained(
+                    ErrorKind::NoDevice,
+                    format!("{ip} is on {interface}, which has no active RDMA device behind it"),
+                    network.what_would_work(),
+                ),
+            }
+        }
+        _ => Error::os(operation, error),
+    }
+}
+
+/// Our address on the way to `peer`. Connecting a UDP socket asks the routing table and sends nothing.
+fn source_for(peer: SocketAddr) -> io::Result<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(peer)?;
+    Ok(socket.local_addr()?.ip())
+}
+
+/// The peer's address or the route to it could not be resolved.
+pub(super) fn resolve(peer: Option<SocketAddr>, errno: i32) -> Error {
+    let operation = connecting_to(peer);
+    let Some(peer) = peer else { return Error::os(operation, &io::Error::from_raw_os_error(errno)) };
+    let (network, ip) = (Network::read(), peer.ip());
+    let (kind, cause, help) = match source_for(peer).ok().and_then(|source| network.interface_of(source)) {
+        None => (ErrorKind::Unreachable, format!("there is no route to {ip}"), network.what_would_work()),
+        Some(interface) if !network.has_rdma(interface) => (
+            ErrorKind::NoDevice,
+            format!("{ip} is reached through {interface}, which has no active RDMA device behind it"),
+            network.what_would_work(),
+        ),
+        Some(interface) if matches!(errno, libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::ENODATA) => (
+            ErrorKind::Unreachable,
+            format!("{ip} does not answer on {interface}"),
+            format!("make `ping {ip}` work first; on InfiniBand the peer's IPoIB interface must be up"),
+        ),
+        Some(_) => {
+            return Error::os(operation, &io::Error::from_raw_os_error(errno)).with_help("run rdma-doctor");
+        }
+    };
+    Error::new(kind, operation, cause).with_help(help).with_errno(Some(errno))
+}
+
+/// The request got no answer.
+pub(super) fn silent(peer: Option<SocketAddr>, kind: ErrorKind) -> Error {
+    Error::new(kind, connecting_to(peer), "the peer does not answer the request")
+        .with_help("check that its program accepts connections, and that this address of it has an RDMA device behind it")
+}
+
+pub(super) fn rejected(peer: Option<SocketAddr>, status: i32, data: &[u8]) -> Error {
+    let operation = connecting_to(peer);
+    match status {
+        // iWARP reports an errno, and only the data tells the two apart.
+        _ if status == NO_SUCH_SERVICE || status == -libc::ECONNREFUSED && data.is_empty() => {
+            Error::new(ErrorKind::NotListening, operation, "nobody listens on that port").with_help(
+                "start the server first; it must listen through rdma_cm, which has other ports than TCP",
+            )
+        }
+        _ if status == BY_THE_PROGRAM || status == -libc::ECONNREFUSED => refused(operation, data),
+        TIMED_OUT => Error::new(ErrorKind::ConnectionLost, operation, "the peer gave up waiting"),
+        _ => Error::new(
+            ErrorKind::Refused,
+            operation,
+            format!("the peer's connection manager refused, with reason {status}"),
+        ),
+    }
+}
+
+/// The listener's program refused, with this private data.
+pub(crate) fn refused(operation: String, data: &[u8]) -> Error {
+    let shown = &data[..data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+    let cause = match shown {
+        [] => "the listener refused".into(),
+        text => format!("the listener refused: \"{}\"", String::from_utf8_lossy(text).escape_debug()),
+    };
+    Error::new(ErrorKind::Refused, operation, cause).with_private_data(data)
+}
+
+pub(crate) fn device_removed() -> Error {
+    Error::new(ErrorKind::DeviceGone, "use the connection", "its RDMA device was removed")
+}

@@ -1,0 +1,79 @@
+use super::id::{NewPair, out_of_turn};
+use super::{CmId, MAX_ACCEPT_DATA, MAX_REJECT_DATA};
+use crate::error::{Rejected, Result, at_most};
+use crate::queue::{Done, QueuePair};
+use crate::sys;
+
+/// A peer's request for a connection. It can move to another thread, and dropping it refuses.
+#[derive(Debug)]
+pub struct ConnectRequest {
+    id: CmId,
+    data: Vec<u8>,
+    /// How many reads the peer would have us serve, and how many it serves.
+    reads: (u8, u8),
+}
+
+impl ConnectRequest {
+    pub(super) fn new(id: CmId, data: Vec<u8>, reads: (u8, u8)) -> Self {
+        Self { id, data, reads }
+    }
+
+    /// The new connection's id, which knows the device and both addresses.
+    pub fn id(&self) -> &CmId {
+        &self.id
+    }
+
+    /// The id, to give it a key, a channel or options of its own before accepting.
+    pub fn id_mut(&mut self) -> &mut CmId {
+        &mut self.id
+    }
+
+    /// What the peer sent with its request, padded with zeroes.
+    pub fn private_data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// Connects `pair` to the peer, and answers with up to [`MAX_ACCEPT_DATA`] bytes.
+    ///
+    /// Post receives first. Send only after the id's [`Established`](super::CmEventKind::Established)
+    /// event or the peer's first message.
+    ///
+    /// # Errors
+    /// If the peer has gone, `pair` is on another device, or the data is too long. The request is
+    /// then refused, the queue pair closed, and its receives come back.
+    #[doc(alias = "rdma_accept")]
+    pub fn accept<'pd>(
+        self,
+        pair: NewPair<'pd>,
+        private_data: &[u8],
+    ) -> Result<(CmId, QueuePair<'pd>), Rejected<Vec<Done>>> {
+        const OPERATION: &str = "accept a connection";
+        let outcome = at_most(OPERATION, "the private data's length", private_data.len(), MAX_ACCEPT_DATA)
+            .and_then(|()| {
+                let mut terms = self.id.terms(&pair, private_data, self.reads, OPERATION)?;
+                self.id.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
+                // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
+                let accepted = self.id.locked(|id| sys::check(unsafe { sys::rdma_accept(id, &mut terms) }));
+                accepted.map_err(|error| out_of_turn(OPERATION, &error))
+            });
+        Ok((self.id, pair.into_ready(outcome)?))
+    }
+
+    /// Refuses, with up to [`MAX_REJECT_DATA`] bytes that say why.
+    ///
+    /// # Errors
+    /// If the data is too long, in which case the request is refused without it, or the peer has gone.
+    #[doc(alias = "rdma_reject")]
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        const OPERATION: &str = "refuse a connection";
+        at_most(OPERATION, "the private data's length", private_data.len(), MAX_REJECT_DATA)?;
+        // SAFETY: `locked` gives a live id, and the data outlives the call.
+        self.id
+            .locked(|id| {
+                sys::check(unsafe {
+                    sys::rdma_reject(id, private_data.as_ptr().cast(), private_data.len() as u8)
+                })
+            })
+            .map_err(|error| out_of_turn(OPERATION, &error))
+    }
+}

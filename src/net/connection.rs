@@ -1,0 +1,227 @@
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::link::Link;
+use super::{Loan, Options, Received, Stream};
+use crate::error::{Rejected, Result};
+use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
+
+/// Declares the methods that never wait, which the blocking and the async connection both have.
+macro_rules! common_methods {
+    () => {
+        /// An empty buffer for at least `capacity` bytes. Up to the message size it comes from the
+        /// connection's own stock; a larger one is registered now, which takes system calls.
+        ///
+        /// # Errors
+        /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much.
+        pub fn allocate(&self, capacity: usize) -> $crate::Result<$crate::Buffer> {
+            self.link().engine().allocate(capacity)
+        }
+
+        /// The domain that its buffers must be in.
+        pub fn domain(&self) -> &std::sync::Arc<$crate::ProtectionDomain<'static>> {
+            &self.link().domain
+        }
+
+        /// The longest message that the peer takes.
+        pub fn max_message_size(&self) -> usize {
+            self.link().engine().peer_message_size()
+        }
+
+        /// How many bytes are in loans that were dropped and are not over yet.
+        pub fn parked_bytes(&self) -> usize {
+            self.link().engine().parked()
+        }
+
+        /// This end's address.
+        pub fn local_addr(&self) -> std::net::SocketAddr {
+            self.link().local
+        }
+
+        /// The peer's address.
+        pub fn peer_addr(&self) -> std::net::SocketAddr {
+            self.link().peer
+        }
+
+        /// What the peer gave to [`Options::private_data`](crate::net::Options::private_data); in
+        /// plain mode, padded with zeroes.
+        pub fn private_data(&self) -> &[u8] {
+            &self.link().peer_data
+        }
+    };
+}
+#[cfg(feature = "tokio")]
+pub(crate) use common_methods;
+
+/// A reliable connection to one peer. Threads can share it: one may receive while another sends.
+///
+/// Every call that waits fails with [`TimedOut`](crate::ErrorKind::TimedOut) after the
+/// [timeout](Options::timeout), which does the connection no harm; with
+/// [`Closed`](crate::ErrorKind::Closed) once the peer has closed it; and with
+/// [`ConnectionLost`](crate::ErrorKind::ConnectionLost) if the peer has died. A buffer comes back
+/// with the error, unless the time ran out while the adapter had it: it is then dropped later.
+///
+/// Dropping it [closes](Self::close) it.
+#[derive(Debug)]
+pub struct Connection {
+    link: Arc<Link>,
+    timeout: Duration,
+}
+
+impl Connection {
+    /// Connects to the first address of `address` that works.
+    ///
+    /// # Errors
+    /// [`NotListening`](crate::ErrorKind::NotListening), [`Refused`](crate::ErrorKind::Refused),
+    /// [`Unreachable`](crate::ErrorKind::Unreachable), or [`NoDevice`](crate::ErrorKind::NoDevice) if the
+    /// address is not reached through an RDMA device. Each says what would work.
+    pub fn connect(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::connect_with(address, &Options::new())
+    }
+
+    /// As [`connect`](Self::connect), with options.
+    ///
+    /// # Errors
+    /// Those of `connect`, and if an option is out of range.
+    pub fn connect_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
+        Ok(Self::new(options.dial(address)?, options))
+    }
+
+    pub(super) fn new(link: Link, options: &Options) -> Self {
+        Self { link: Arc::new(link), timeout: options.timeout }
+    }
+
+    pub(crate) fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    common_methods!();
+
+    /// Changes how long calls wait.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Sends `buffer` without a copy, and gives it back once the peer's adapter has the message.
+    ///
+    /// # Errors
+    /// If it is longer than the [peer takes](Self::max_message_size), and those of every call.
+    pub fn send(&self, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.send(patience, buffer))
+    }
+
+    /// Sends a copy of `bytes`. It waits only if the peer has no room, not for the acknowledgement.
+    ///
+    /// # Errors
+    /// Those of [`send`](Self::send).
+    pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
+        self.link.block(self.timeout, |patience| self.link.send_copy(patience, bytes, None))
+    }
+
+    /// The next message. All that arrived before the connection ended are returned before its error.
+    ///
+    /// # Errors
+    /// Those of every call.
+    pub fn receive(&self) -> Result<Received> {
+        self.link.block(self.timeout, |patience| self.link.receive(patience))
+    }
+
+    /// The next message if it has arrived. It never waits.
+    ///
+    /// # Errors
+    /// If the connection is over.
+    pub fn try_receive(&self) -> Result<Option<Received>> {
+        let mut engine = self.link.engine();
+        engine.tick();
+        engine.receive().ok().transpose()
+    }
+
+    /// Writes `buffer` to the start of `target`, and gives it back once the bytes are there.
+    ///
+    /// # Errors
+    /// [`RequestFailed`](crate::ErrorKind::RequestFailed) if the peer refuses the key, which ends the
+    /// connection; and those of every call.
+    pub fn write(&self, buffer: Buffer, target: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.write(patience, buffer, target))
+    }
+
+    /// As [`write`](Self::write), from memory that other connections can send at the same time.
+    ///
+    /// # Errors
+    /// Those of `write`.
+    pub fn write_frozen(&self, source: FrozenRange<'_>, target: RemoteSlice) -> Result<()> {
+        self.link.block(self.timeout, |patience| self.link.write_frozen(patience, source, target))
+    }
+
+    /// Reads all of `source` into `buffer`.
+    ///
+    /// # Errors
+    /// Those of [`write`](Self::write).
+    pub fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.read(patience, buffer, source))
+    }
+
+    /// Lends the `len` bytes of `buffer` to the peer, which finds them in the
+    /// [`loan`](Received::loan) of `message`.
+    ///
+    /// # Errors
+    /// If the buffer is empty or the connection plain, and those of [`send`](Self::send).
+    pub fn lend<A: Access>(
+        &self,
+        buffer: Buffer,
+        access: A,
+        message: &[u8],
+    ) -> Result<Loan, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.lend(patience, buffer, access, message))
+    }
+
+    /// Sends `message`, and with it the word that this end is done with all of the peer's `loan`.
+    ///
+    /// # Errors
+    /// Those of [`send`](Self::send).
+    pub fn settle(&self, loan: RemoteSlice, message: &[u8]) -> Result<()> {
+        self.link.block(self.timeout, |patience| self.link.send_copy(patience, message, Some(loan)))
+    }
+
+    /// Waits until the peer has settled `loan`, and gives its buffer back.
+    ///
+    /// # Errors
+    /// Those of every call. After a timeout the loan is parked.
+    pub fn reclaim(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, false))
+    }
+
+    /// Ends `loan` without the peer's word. If the peer uses it afterwards, the connection breaks.
+    ///
+    /// # Errors
+    /// If the time runs out.
+    pub fn revoke(&self, loan: Loan) -> Result<Buffer> {
+        Ok(self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, true))?)
+    }
+
+    /// Uses the connection as a stream of bytes from now on.
+    pub fn into_stream(self) -> Stream {
+        Stream::new(self)
+    }
+
+    /// Waits until the peer's adapter has all that was sent, then disconnects. The peer still gets
+    /// those messages, and then [`Closed`](crate::ErrorKind::Closed).
+    ///
+    /// # Errors
+    /// If something may not have arrived: the connection broke, or the
+    /// [time](Options::connect_timeout) ran out.
+    pub fn close(self) -> Result<()> {
+        self.shut()
+    }
+
+    fn shut(&self) -> Result<()> {
+        self.link.block(self.link.linger, |patience| self.link.close(patience))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.shut();
+    }
+}

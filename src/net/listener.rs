@@ -1,0 +1,176 @@
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::setup::or_unspecified;
+use super::{Connection, Options};
+use crate::cm::{self, CmId, ConnectRequest};
+use crate::device::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::Deadline;
+
+/// Takes connections on an address. Its descriptor is readable while a request may be waiting.
+#[derive(Debug)]
+pub struct Listener {
+    id: CmId,
+    options: Options,
+    timeout: Duration,
+}
+
+impl Listener {
+    /// Listens on `address`: one of an RDMA interface, or `0.0.0.0` or `[::]` for all. Port 0 picks a free one.
+    ///
+    /// # Errors
+    /// If the address is in use, is not this host's, or has no RDMA device behind it.
+    pub fn bind(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::bind_with(address, &Options::new())
+    }
+
+    /// As [`bind`](Self::bind), with the options that its connections get.
+    ///
+    /// # Errors
+    /// Those of `bind`, and if an option is out of range.
+    pub fn bind_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
+        options.check()?;
+        options.greeting(&options.private_data, cm::MAX_ACCEPT_DATA)?;
+        let mut id = CmId::listening(address)?;
+        options.configure(&mut id)?;
+        Ok(Self { id, options: options.clone(), timeout: Duration::MAX })
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        or_unspecified(self.id.local_addr())
+    }
+
+    /// Limits how long [`accept`](Self::accept) and [`next_request`](Self::next_request) wait. At
+    /// first there is no limit.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Accepts the next request. It does not wait for the peer to finish connecting, so a slow one
+    /// holds up no other.
+    ///
+    /// # Errors
+    /// Those of [`next_request`](Self::next_request) and [`Incoming::accept`]. The listener goes on working.
+    pub fn accept(&self) -> Result<Connection> {
+        let deadline = Deadline::after(self.timeout);
+        loop {
+            if let Some(connection) = self.request_by(deadline)?.accept_unless_gone()? {
+                return Ok(connection);
+            }
+        }
+    }
+
+    /// The next request, to look at first. One with a wrong handshake is refused and passed over.
+    ///
+    /// # Errors
+    /// [`TimedOut`](ErrorKind::TimedOut), or [`DeviceGone`](ErrorKind::DeviceGone).
+    pub fn next_request(&self) -> Result<Incoming> {
+        self.request_by(Deadline::after(self.timeout))
+    }
+
+    fn request_by(&self, deadline: Deadline) -> Result<Incoming> {
+        self.poll_request(deadline)?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::TimedOut,
+                "accept a connection",
+                format!("no request came within {:?}", self.timeout),
+            )
+        })
+    }
+
+    pub(crate) fn poll_request(&self, deadline: Deadline) -> Result<Option<Incoming>> {
+        while let Some(request) = self.id.poll_request(deadline.left())? {
+            match self.options.read_greeting(request.private_data()) {
+                Ok(greeting) => {
+                    let data =
+                        greeting.map_or_else(|| request.private_data().to_vec(), |greeting| greeting.data);
+                    return Ok(Some(Incoming { request, data, options: self.options.clone() }));
+                }
+                Err(_) => {
+                    drop(request.reject(b"this listener speaks only version 1 of safe-rdma's handshake"))
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.id.channel().as_fd()
+    }
+}
+
+/// A peer's request for a connection. It can move to another thread, and dropping it refuses.
+#[derive(Debug)]
+pub struct Incoming {
+    request: ConnectRequest,
+    data: Vec<u8>,
+    options: Options,
+}
+
+impl Incoming {
+    /// The peer's address.
+    pub fn peer_addr(&self) -> SocketAddr {
+        or_unspecified(self.request.id().peer_addr())
+    }
+
+    /// What the peer gave to [`Options::private_data`]; in plain mode, padded with zeroes.
+    pub fn private_data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// The device that the request came in on. A domain for the connection must be on it.
+    ///
+    /// # Errors
+    /// Those of [`Context::open`].
+    pub fn context(&self) -> Result<Context> {
+        self.request.id().context()
+    }
+
+    /// The options that the connection will get: at first, the listener's.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Gives the connection other options, such as the caller's own domain and completion queue.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Accepts.
+    ///
+    /// # Errors
+    /// [`ConnectionLost`](ErrorKind::ConnectionLost) if the peer has gone; otherwise whatever this
+    /// host lacks, such as lockable memory. The request is then refused.
+    pub fn accept(self) -> Result<Connection> {
+        Ok(Connection::new(self.options.answer(self.request)?, &self.options))
+    }
+
+    /// As `accept`, where a peer that has gone is no error.
+    pub(crate) fn accept_unless_gone(self) -> Result<Option<Connection>> {
+        match self.accept() {
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionLost | ErrorKind::Unreachable) => {
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Refuses, with up to 136 bytes (148 if plain) that the peer finds in its error.
+    ///
+    /// # Errors
+    /// If the data is too long, in which case the request is refused without it, or the peer has gone.
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        self.request.reject(&self.options.greeting(private_data, cm::MAX_REJECT_DATA)?)
+    }
+
+    /// The request itself, to accept a plain peer on a queue pair of the caller's making.
+    pub fn into_request(self) -> ConnectRequest {
+        self.request
+    }
+}

@@ -1,0 +1,123 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::wire::{MOST_DEPTH, MOST_MESSAGE};
+use crate::completion::CompletionQueue;
+use crate::error::{Error, Result, one_to};
+use crate::memory::ProtectionDomain;
+
+/// The settings of a connection. The two ends need agree only on [`plain`](Self::plain).
+///
+/// A connection pins (`receive_depth` + 7) × (`message_size` + 64) bytes, 96 KiB by default, and more
+/// while the program holds on to messages or has many unacknowledged ones.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(super) message_size: usize,
+    pub(super) receive_depth: usize,
+    pub(super) send_depth: usize,
+    pub(super) timeout: Duration,
+    pub(super) connect_timeout: Duration,
+    pub(super) keepalive: Duration,
+    pub(super) ack_timeout: Duration,
+    pub(super) retries: u8,
+    pub(super) traffic_class: Option<u8>,
+    pub(super) spin: Duration,
+    pub(super) plain: bool,
+    pub(super) windows: bool,
+    pub(super) max_parked: usize,
+    pub(super) source: Option<SocketAddr>,
+    pub(super) private_data: Vec<u8>,
+    pub(super) domain: Option<Arc<ProtectionDomain<'static>>>,
+    pub(super) completion_queue: Option<Arc<CompletionQueue<'static>>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            message_size: 4096,
+            receive_depth: 16,
+            send_depth: 64,
+            timeout: Duration::from_secs(60),
+            connect_timeout: Duration::from_secs(10),
+            keepalive: Duration::from_secs(5),
+            ack_timeout: Duration::from_millis(268),
+            retries: 7,
+            traffic_class: None,
+            spin: Duration::from_micros(200),
+            plain: false,
+            windows: true,
+            max_parked: 4 << 20,
+            source: None,
+            private_data: Vec::new(),
+            domain: None,
+            completion_queue: None,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// The longest message that this end receives, at most 1 GiB. The default is 4 KiB.
+        message_size: usize;
+        /// How many messages the peer may send ahead of this end's reading, at most 16,384. The default is 16.
+        receive_depth: usize;
+        /// How many sends, writes and reads can be in flight, at most 16,384. The default is 64.
+        send_depth: usize;
+        /// How long a blocking call waits for a live peer. The default is 60 s; `Duration::MAX` never ends.
+        timeout: Duration;
+        /// How long connecting may take, and how long closing waits for what was sent. The default is 10 s.
+        connect_timeout: Duration;
+        /// How often an idle connection checks that the peer's adapter answers. The default is 5 s.
+        keepalive: Duration;
+        /// How long to wait for an acknowledgement before resending. The default is 268 ms.
+        ack_timeout: Duration;
+        /// How often to resend, at most 7, which is the default. The connecting end's number holds for both.
+        retries: u8;
+        /// The traffic class: on RoCE v2, the IP header's DSCP and ECN byte.
+        traffic_class: u8;
+        /// How long a wait polls before it sleeps. The default is 200 µs.
+        spin: Duration;
+        /// Leaves out the handshake and flow control, to talk to a program written in C or over iWARP.
+        /// A message then waits in the adapter until the peer has posted a receive, and there are no loans.
+        plain: bool;
+        /// Whether loans use memory windows where the adapter has them. They do by default.
+        windows: bool;
+        /// While dropped loans that the peer has not settled hold this many bytes, lending waits. The
+        /// default is 4 MiB.
+        max_parked: usize;
+        /// The local address to connect from. By default the routing table decides.
+        source: SocketAddr;
+        /// The domain to use, so that its pools serve many connections and outlive a reconnect. By
+        /// default each connection has its own.
+        domain: Arc<ProtectionDomain<'static>>;
+        /// A completion queue of the domain's context to share, where the connection reserves both
+        /// depths and 9 entries. The program must not poll it, and waits look at it every millisecond
+        /// instead of sleeping.
+        completion_queue: Arc<CompletionQueue<'static>>;
+    }
+
+    /// Bytes for the peer to look at: up to 44 with a request and 184 with an acceptance; 12 more if plain.
+    #[must_use]
+    pub fn private_data(mut self, data: &[u8]) -> Self {
+        self.private_data = data.to_vec();
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        const OPERATION: &str = "set up a connection";
+        one_to(OPERATION, "the message size", self.message_size, MOST_MESSAGE)?;
+        one_to(OPERATION, "the receive depth", self.receive_depth, MOST_DEPTH)?;
+        one_to(OPERATION, "the send depth", self.send_depth, MOST_DEPTH)?;
+        crate::error::at_most(OPERATION, "the number of retries", self.retries.into(), 7)?;
+        if self.keepalive < Duration::from_millis(1) {
+            return Err(Error::invalid(OPERATION, "the keepalive is shorter than a millisecond"));
+        }
+        Ok(())
+    }
+}

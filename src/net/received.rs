@@ -1,0 +1,36 @@
+use std::ops::Deref;
+
+use crate::memory::{Buffer, RemoteSlice};
+
+/// A message from the peer, in the buffer that it arrived in. It is a byte slice.
+#[derive(Debug)]
+pub struct Received {
+    pub(super) buffer: Buffer,
+    pub(super) loan: Option<RemoteSlice>,
+}
+
+impl Received {
+    /// The memory that the peer lent with this message. Use it, then `settle` it.
+    pub fn loan(&self) -> Option<RemoteSlice> {
+        self.loan
+    }
+
+    /// The buffer, which can be changed and sent on without a copy.
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer
+    }
+}
+
+impl Deref for Received {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

@@ -1,0 +1,141 @@
+//! From an id to a connection, on either side.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+
+use super::Options;
+use super::engine::{Bell, Engine, RESERVED};
+use super::link::Link;
+use super::stock::Stock;
+use super::wire::{CONTROL_RECEIVES, Greeting};
+use crate::cm::{self, CmId, ConnectRequest};
+use crate::completion::{CompletionChannel, CompletionQueue};
+use crate::error::{ErrorKind, Result};
+use crate::memory::{ProtectionDomain, RemoteSlice};
+use crate::queue::{QueuePair, Receive, Reliable, Unconnected};
+use crate::sys::Deadline;
+
+/// Buffers beyond the posted ones, for the messages that the program is working on.
+const SPARE: usize = 4;
+
+/// What a connection has besides its queue pair and its id.
+struct Parts {
+    domain: Arc<ProtectionDomain<'static>>,
+    bell: Option<Bell>,
+    stock: Stock,
+}
+
+impl Options {
+    /// Our private data, if it fits in `room`.
+    pub(super) fn greeting(&self, data: &[u8], room: usize) -> Result<Vec<u8>> {
+        if self.plain {
+            return Ok(data.to_vec());
+        }
+        Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec() }
+            .encode(room)
+    }
+
+    /// The peer's greeting, unless this is a plain connection.
+    pub(super) fn read_greeting(&self, bytes: &[u8]) -> Result<Option<Greeting>> {
+        (!self.plain).then(|| Greeting::decode(bytes)).transpose()
+    }
+
+    pub(super) fn configure(&self, id: &mut CmId) -> Result<()> {
+        self.traffic_class.iter().try_for_each(|&class| id.set_traffic_class(class))?;
+        id.set_ack_timeout(self.ack_timeout)
+    }
+
+    /// Makes the queue pair for `id`, with its receives posted.
+    fn prepare(&self, id: &CmId) -> Result<(QueuePair<'static, Reliable, Unconnected>, Parts)> {
+        let domain = match &self.domain {
+            Some(domain) => Arc::clone(domain),
+            None => Arc::new(ProtectionDomain::new(Arc::new(id.context()?))?),
+        };
+        let receives = self.receive_depth + if self.plain { 0 } else { CONTROL_RECEIVES };
+        // One more, so that a loan's two requests fit the smallest depth.
+        let sends = self.send_depth + RESERVED + 1;
+        let (queue, bell) = match &self.completion_queue {
+            Some(queue) => (Arc::clone(queue), None),
+            None => {
+                let context = Arc::new(domain.context().clone());
+                let channel = Arc::new(CompletionChannel::new(&context)?);
+                let queue = Arc::new(
+                    CompletionQueue::builder(context, sends + receives + 1).channel(&channel).build()?,
+                );
+                (Arc::clone(&queue), Some(Bell { channel, queue }))
+            }
+        };
+        let builder =
+            id.queue_pair(&domain).completion_queue(queue).send_depth(sends).receive_depth(receives);
+        let mut pair = builder.max_inline(0).retries(self.retries).windows(self.windows).build()?;
+        let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN };
+        let mut stock = Stock::new(&domain, receives + SPARE, size)?;
+        for _ in 0..receives {
+            pair.post_receive(Receive::new(stock.take()?))?;
+        }
+        Ok((pair, Parts { domain, bell, stock }))
+    }
+
+    fn assemble(
+        &self,
+        id: CmId,
+        pair: QueuePair<'static>,
+        parts: Parts,
+        peer_data: Vec<u8>,
+        established: bool,
+    ) -> Result<Link> {
+        let greeting = self.read_greeting(&peer_data)?;
+        Ok(Link {
+            events: id.channel().clone(),
+            local: or_unspecified(id.local_addr()),
+            peer: or_unspecified(id.peer_addr()),
+            engine: Mutex::new(Engine::new(pair, id, parts.stock, self, greeting.as_ref(), established)),
+            bell: parts.bell,
+            domain: parts.domain,
+            peer_data: greeting.map_or(peer_data, |greeting| greeting.data),
+            spin: self.spin,
+            linger: self.connect_timeout,
+        })
+    }
+
+    pub(super) fn dial(&self, address: impl std::net::ToSocketAddrs) -> Result<Link> {
+        self.check()?;
+        let greeting = self.greeting(&self.private_data, cm::MAX_CONNECT_DATA)?;
+        let deadline = Deadline::after(self.connect_timeout);
+        cm::lookup(address, |address| {
+            let operation = || format!("connect to {address}");
+            let mut id = CmId::standalone()?;
+            self.configure(&mut id)?;
+            self.source.iter().try_for_each(|&source| id.bind(source))?;
+            id.resolve(address, deadline.left())?;
+            let (pair, parts) = self.prepare(&id)?;
+            match id.connect(pair, &greeting, deadline.left()) {
+                Ok((pair, answer)) => self
+                    .assemble(id, pair, parts, answer, true)
+                    .map_err(|error| error.with_operation(operation())),
+                Err(rejected) => Err(match self.read_greeting(rejected.error().private_data()) {
+                    Ok(Some(greeting)) if rejected.kind() == ErrorKind::Refused => {
+                        cm::refused(operation(), &greeting.data)
+                    }
+                    _ => rejected.into(),
+                }),
+            }
+        })
+    }
+
+    pub(super) fn answer(&self, mut request: ConnectRequest) -> Result<Link> {
+        self.check()?;
+        let greeting = self.greeting(&self.private_data, cm::MAX_ACCEPT_DATA)?;
+        let peer_data = request.private_data().to_vec();
+        self.read_greeting(&peer_data)?;
+        self.configure(request.id_mut())?;
+        let (pair, parts) = self.prepare(request.id())?;
+        let (id, pair) = request.accept(pair, &greeting)?;
+        self.assemble(id, pair, parts, peer_data, false)
+    }
+}
+
+/// A bound or connected id always has its addresses.
+pub(super) fn or_unspecified(address: Option<SocketAddr>) -> SocketAddr {
+    address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
+}

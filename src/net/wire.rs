@@ -1,0 +1,227 @@
+//! What two connections say to each other, and the checks on it. `docs/connections.md` has the layout.
+
+use bytes::{Buf, BufMut};
+
+use crate::error::{Error, ErrorKind, Result, at_most};
+
+const MAGIC: [u8; 3] = *b"sRD";
+const VERSION: u8 = 1;
+pub(super) const GREETING_LEN: usize = 12;
+pub(super) const MOST_DEPTH: usize = 1 << 14;
+pub(super) const MOST_MESSAGE: usize = 1 << 30;
+/// Receives beyond the depth: for two credit messages and the end. No more can be unread, since
+/// each credit message returns at least half of the depth.
+pub(super) const CONTROL_RECEIVES: usize = 3;
+
+/// The private data of a request, an acceptance or a refusal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Greeting {
+    /// How many messages the sender of the greeting has room for, and how long each may be.
+    pub(super) depth: usize,
+    pub(super) message_size: usize,
+    /// The program's own bytes.
+    pub(super) data: Vec<u8>,
+}
+
+impl Greeting {
+    /// The byte form, if it fits in `room`.
+    pub(super) fn encode(&self, room: usize) -> Result<Vec<u8>> {
+        at_most("set up a connection", "the private data's length", self.data.len(), room - GREETING_LEN)?;
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u8(VERSION);
+        bytes.put_u32(self.message_size as u32);
+        bytes.put_u16(self.depth as u16);
+        bytes.put_u16(self.data.len() as u16);
+        bytes.put_slice(&self.data);
+        Ok(bytes)
+    }
+
+    /// Reads a greeting, which may be padded.
+    pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
+        let wrong = |cause: String| Error::new(ErrorKind::Protocol, "set up a connection", cause);
+        let Some(mut rest) = bytes.strip_prefix(&MAGIC).filter(|_| bytes.len() >= GREETING_LEN) else {
+            return Err(wrong("the peer does not speak safe-rdma's handshake".into())
+                .with_help("use `Options::plain` on both ends, or on neither"));
+        };
+        let (version, message_size, depth, len) =
+            (rest.get_u8(), rest.get_u32() as usize, rest.get_u16().into(), rest.get_u16());
+        match rest.get(..len.into()) {
+            _ if version != VERSION => Err(wrong(format!(
+                "the peer speaks version {version} of the handshake, and this end {VERSION}"
+            ))),
+            Some(data) if (1..=MOST_DEPTH).contains(&depth) && (1..=MOST_MESSAGE).contains(&message_size) => {
+                Ok(Self { depth, message_size, data: data.to_vec() })
+            }
+            _ => Err(wrong(format!(
+                "the peer's handshake is impossible: {depth} messages of {message_size} bytes, {len} bytes of data"
+            ))),
+        }
+    }
+}
+
+/// What a send is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Message = 1,
+    /// A message that ends with the `RemoteSlice` of a loan to its receiver.
+    Lending,
+    /// A message that ends with the `RemoteSlice` of a loan that its sender is done with.
+    Settling,
+    /// Nothing but the credits.
+    Credits,
+    /// No message follows.
+    End,
+}
+
+/// A send's immediate data: its kind in the top byte, and below that the credits that it returns.
+pub(super) fn header(kind: Kind, credits: usize) -> u32 {
+    (kind as u32) << 24 | credits as u32
+}
+
+pub(super) fn read_header(word: u32) -> Option<(Kind, usize)> {
+    let kinds = [Kind::Message, Kind::Lending, Kind::Settling, Kind::Credits, Kind::End];
+    Some((kinds.into_iter().find(|&kind| kind as u32 == word >> 24)?, (word & 0xff_ffff) as usize))
+}
+
+/// The count of receives in both directions. A message is sent only into one that is known to be posted.
+#[derive(Debug)]
+pub(super) struct Credits {
+    /// The peer's depth, and how much of it we may use.
+    peer_depth: usize,
+    held: usize,
+    /// Our depth, how much of it the peer may use, and how much is free again without its knowing.
+    depth: usize,
+    granted: usize,
+    owed: usize,
+}
+
+impl Credits {
+    pub(super) fn new(depth: usize, peer_depth: usize) -> Self {
+        Self { peer_depth, held: peer_depth, depth, granted: depth, owed: 0 }
+    }
+
+    pub(super) fn can_send(&self) -> bool {
+        self.held > 0
+    }
+
+    /// The header for a send of this kind. [`sent`](Self::sent) follows if it was posted.
+    pub(super) fn header(&self, kind: Kind) -> u32 {
+        header(kind, self.owed)
+    }
+
+    pub(super) fn sent(&mut self, kind: Kind) {
+        self.held -= usize::from(!matches!(kind, Kind::Credits | Kind::End));
+        self.granted += std::mem::take(&mut self.owed);
+    }
+
+    /// Counts a send from the peer, or says what is wrong with it.
+    pub(super) fn received(&mut self, kind: Kind, credits: usize) -> Result<(), &'static str> {
+        if credits > self.peer_depth - self.held {
+            return Err("it returned more credits than it was owed");
+        }
+        self.held += credits;
+        let used = usize::from(!matches!(kind, Kind::Credits | Kind::End));
+        self.granted = self.granted.checked_sub(used).ok_or("it sent a message without a credit")?;
+        Ok(())
+    }
+
+    /// The program took a message, and a receive was posted in its place.
+    pub(super) fn freed(&mut self) {
+        self.owed += 1;
+    }
+
+    /// Whether enough is owed for a send of its own.
+    pub(super) fn are_due(&self) -> bool {
+        self.owed >= self.depth.div_ceil(2)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn the_greeting_has_a_fixed_form() {
+        let greeting = Greeting { depth: 16, message_size: 4096, data: b"hi".to_vec() };
+        let bytes = b"sRD\x01\0\0\x10\0\0\x10\0\x02hi";
+        assert_eq!(greeting.encode(56).unwrap(), bytes);
+        assert_eq!(Greeting::decode(&[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
+        assert_eq!(header(Kind::End, 3), 0x0500_0003);
+    }
+
+    #[test]
+    fn a_damaged_greeting_is_refused_or_within_the_limits() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..50_000 {
+            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20] }.encode(56).unwrap();
+            (0..random.usize(..4)).for_each(|_| bytes[random.usize(..GREETING_LEN)] = random.u8(..));
+            bytes.truncate(random.usize(..64));
+            if let Ok(greeting) = Greeting::decode(&bytes) {
+                assert!(
+                    (1..=MOST_DEPTH).contains(&greeting.depth)
+                        && (1..=MOST_MESSAGE).contains(&greeting.message_size)
+                );
+                assert!(bytes.starts_with(&greeting.encode(56).unwrap()));
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 1000);
+    }
+
+    #[test]
+    fn no_header_makes_more_credits_than_the_peer_has_receives() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut credits = Credits::new(4, 4);
+        for _ in 0..50_000 {
+            let word = if random.bool() { random.u32(..) } else { random.u32(..7) << 24 | random.u32(..6) };
+            if let Some((kind, count)) = read_header(word) {
+                let _ = credits.received(kind, count);
+            }
+            assert!(credits.held <= 4 && credits.granted <= 4);
+            if credits.can_send() {
+                credits.sent(Kind::Message);
+            }
+        }
+    }
+
+    /// Two ends that send, poll and read at random: every send finds a receive, and none stalls for good.
+    #[test]
+    fn credits_neither_overrun_nor_deadlock() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let depths = [random.usize(1..8), random.usize(1..8)];
+            let mut credits = [Credits::new(depths[0], depths[1]), Credits::new(depths[1], depths[0])];
+            let (mut unpolled, mut unread) = ([VecDeque::new(), VecDeque::new()], [0, 0]);
+            for step in 0..1200 {
+                let draining = step >= 1000;
+                let us = if draining { step % 2 } else { random.usize(..2) };
+                let mut send = None;
+                match if draining { 1 + step / 2 % 2 } else { random.usize(..3) } {
+                    0 if credits[us].can_send() => send = Some(Kind::Message),
+                    1 if !unpolled[us].is_empty() => {
+                        let (kind, count) = read_header(unpolled[us].pop_front().unwrap()).unwrap();
+                        credits[us].received(kind, count).unwrap();
+                        unread[us] += usize::from(kind == Kind::Message);
+                    }
+                    2 if unread[us] > 0 => {
+                        unread[us] -= 1;
+                        credits[us].freed();
+                    }
+                    _ => {}
+                }
+                if let Some(kind) = send.or(credits[us].are_due().then_some(Kind::Credits)) {
+                    unpolled[1 - us].push_back(credits[us].header(kind));
+                    credits[us].sent(kind);
+                    assert!(
+                        unpolled[1 - us].len() + unread[1 - us] < depths[1 - us] + CONTROL_RECEIVES,
+                        "seed {seed}"
+                    );
+                }
+            }
+            assert!(credits.iter().all(Credits::can_send), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The task that keeps one connection going.
+
+use std::future;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::unix::AsyncFd;
+use tokio::sync::oneshot;
+use tokio::time::{self, Instant, Sleep};
+
+use super::{Watched, watch};
+use crate::cm::EventChannel;
+use crate::completion::CompletionChannel;
+use crate::error::Result;
+use crate::net::link::Patience;
+use crate::net::{self, NAP};
+use crate::sys::Deadline;
+
+/// The longest single sleep, which keeps the timer's arithmetic in range.
+const LONGEST: Duration = Duration::from_secs(3600);
+
+struct Driver {
+    events: AsyncFd<Watched<EventChannel>>,
+    completions: Option<AsyncFd<Watched<Arc<CompletionChannel<'static>>>>>,
+    /// Should the runtime drop the task early, this closes the connection by blocking.
+    connection: net::Connection,
+}
+
+/// Starts the task. It closes the connection when the result is dropped.
+pub(super) fn spawn(connection: net::Connection) -> Result<oneshot::Sender<()>> {
+    let link = connection.link();
+    let events = watch(link.events.clone())?;
+    let completions = link.bell.as_ref().map(|bell| watch(Arc::clone(&bell.channel))).transpose()?;
+    let (handle, dropped) = oneshot::channel();
+    tokio::spawn(Driver { events, completions, connection }.run(dropped));
+    Ok(handle)
+}
+
+impl Driver {
+    async fn run(self, mut dropped: oneshot::Receiver<()>) {
+        let link = self.connection.link();
+        self.drive(async { drop((&mut dropped).await) }).await;
+        let _ = time::timeout(
+            link.linger.min(LONGEST),
+            self.drive(async { drop(link.close(Patience::new(Duration::MAX)).await) }),
+        )
+        .await;
+        link.engine().end(net::engine::closed("this end"));
+    }
+
+    /// Serves the connection until `goal` is reached or the connection is over.
+    async fn drive(&self, goal: impl Future<Output = ()>) {
+        let link = self.connection.link();
+        let (mut goal, mut timer) = (pin!(goal), pin!(time::sleep(Duration::ZERO)));
+        let (mut activity, mut spin) = (0, Deadline::after(Duration::ZERO));
+        loop {
+            let step = future::poll_fn(|context| {
+                if goal.as_mut().poll(context).is_ready() {
+                    return Poll::Ready(None);
+                }
+                let mut engine = link.engine();
+                engine.tick();
+                if engine.activity != activity {
+                    (activity, spin) = (engine.activity, Deadline::after(link.spin));
+                }
+                if engine.is_over() {
+                    return Poll::Ready(None);
+                }
+                if !spin.passed() {
+                    return Poll::Ready(Some(true));
+                }
+                self.poll_sources(context, &mut engine, timer.as_mut()).map(|()| Some(false))
+            });
+            match step.await {
+                None => return,
+                Some(true) => tokio::task::yield_now().await,
+                Some(false) => {}
+            }
+        }
+    }
+
+    /// Ready when a descriptor or the clock had something for the engine.
+    fn poll_sources(
+        &self,
+        context: &mut Context<'_>,
+        engine: &mut net::engine::Engine,
+        mut timer: Pin<&mut Sleep>,
+    ) -> Poll<()> {
+        let bell = self.connection.link().bell.as_ref();
+        if let Poll::Ready(ready) = self.events.poll_read_ready(context) {
+            ready.into_iter().for_each(|mut guard| guard.clear_ready());
+            engine.read_events();
+            return Poll::Ready(());
+        }
+        if let Some((bell, completions)) = bell.zip(self.completions.as_ref()) {
+            if let Poll::Ready(ready) = completions.poll_read_ready(context) {
+                ready.into_iter().for_each(|mut guard| guard.clear_ready());
+                engine.answer(bell);
+                return Poll::Ready(());
+            }
+            engine.arm(bell);
+        }
+        // What completed before the queue was armed rings no bell.
+        let (activity, due) = (engine.activity, engine.tick());
+        if engine.activity != activity || engine.is_over() {
+            return Poll::Ready(());
+        }
+        engine.register(net::engine::Blocked::END, context.waker());
+        timer.as_mut().reset(Instant::now() + due.min(if bell.is_some() { LONGEST } else { NAP }));
+        timer.poll(context)
+    }
+}

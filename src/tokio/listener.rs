@@ -1,0 +1,66 @@
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::unix::AsyncFd;
+use tokio::net::ToSocketAddrs;
+
+use super::{Connection, Watched, lookup, watch};
+use crate::error::{Error, Result};
+use crate::net::{self, Incoming, Options};
+use crate::sys::Deadline;
+
+/// Takes connections on an address: the async [`net::Listener`].
+#[derive(Debug)]
+pub struct Listener(AsyncFd<Watched<net::Listener>>);
+
+impl Listener {
+    /// Listens on `address`.
+    ///
+    /// # Errors
+    /// Those of [`net::Listener::bind`].
+    pub async fn bind(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::bind_with(address, &Options::new()).await
+    }
+
+    /// As [`bind`](Self::bind), with the options that its connections get.
+    ///
+    /// # Errors
+    /// Those of [`net::Listener::bind_with`].
+    pub async fn bind_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
+        let addresses = lookup(address).await?;
+        watch(net::Listener::bind_with(&addresses[..], options)?).map(Self)
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.0.get_ref().0.local_addr()
+    }
+
+    /// Accepts the next request.
+    ///
+    /// # Errors
+    /// Those of [`net::Listener::accept`].
+    pub async fn accept(&self) -> Result<Connection> {
+        loop {
+            if let Some(connection) = self.next_request().await?.accept_unless_gone()? {
+                return Connection::from_blocking(connection);
+            }
+        }
+    }
+
+    /// The next request, to look at first. [`Incoming::accept`] does not wait, and
+    /// [`Connection::from_blocking`] takes its result.
+    ///
+    /// # Errors
+    /// [`DeviceGone`](crate::ErrorKind::DeviceGone).
+    pub async fn next_request(&self) -> Result<Incoming> {
+        loop {
+            let mut ready =
+                self.0.readable().await.map_err(|error| Error::os("accept a connection", &error))?;
+            match self.0.get_ref().0.poll_request(Deadline::after(Duration::ZERO))? {
+                Some(request) => return Ok(request),
+                None => ready.clear_ready(),
+            }
+        }
+    }
+}
