@@ -4,16 +4,19 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::{Duration, Instant};
-use std::{hint, thread};
+use std::{hint, ptr, thread};
 
 use super::{Completion, CompletionCore, Completions, Scratch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::support::lock;
 use crate::sys::{self, Deadline};
 
+const WAIT: &str = "wait for a completion";
 /// About what going to sleep and waking up costs.
 const SPIN: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// Soft-RoCE sends no event when it is removed, so a wait looks this often.
+const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 impl CompletionCore {
     /// Fills `scratch`, unless something is left in it.
@@ -143,19 +146,22 @@ impl CompletionCore {
     }
 }
 
-/// Calls `attempt` until it gives a value; `None` when the time is up. `queue` is the completion
-/// queue that `attempt` polls, if there is only one.
+/// Calls `attempt` until it gives a value; `None` when the time is up. `attempt` polls `queues`, which
+/// are on one device and may be the same.
 pub(crate) fn wait_on<T>(
-    queue: Option<&CompletionCore>,
+    queues: [&CompletionCore; 2],
     timeout: Duration,
     mut attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let (start, deadline) = (Instant::now(), Deadline::after(timeout));
+    let (queue, check_present) = (queues[0], || queues[0].context().check_present(WAIT));
     let mut sleeper = None;
     let mut armed = false;
+    let mut check_at = PRESENCE_CHECK;
     loop {
         match attempt()? {
             None if !deadline.passed() => {}
+            None if !timeout.is_zero() => return check_present().map(|()| None),
             outcome => return Ok(outcome),
         }
         let waited = start.elapsed();
@@ -163,8 +169,12 @@ pub(crate) fn wait_on<T>(
             hint::spin_loop();
             continue;
         }
+        if waited >= check_at {
+            check_present()?;
+            check_at = waited + PRESENCE_CHECK;
+        }
         sleeper = sleeper.or_else(|| {
-            let queue = queue?;
+            let queue = Some(queue).filter(|&queue| ptr::eq(queue, queues[1]))?;
             let channel = queue.handle.kept().0.as_ref().filter(|channel| channel.is_alone())?;
             Some((queue, &channel.0, queue.sleeper.try_lock().ok()?))
         });
@@ -172,10 +182,9 @@ pub(crate) fn wait_on<T>(
             None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
             Some((queue, ..)) if !armed => armed = queue.arm(false).map(|()| true)?,
             Some((queue, channel, _)) => {
-                let event = sys::wait_readable([channel.fd()], deadline.left()).and_then(|_| channel.read());
-                armed = event
-                    .map_err(|error| queue.context().failure("wait for a completion", &error))?
-                    .is_none();
+                let event = sys::wait_readable([channel.fd()], deadline.left().min(PRESENCE_CHECK))
+                    .and_then(|_| channel.read());
+                armed = event.map_err(|error| queue.context().failure(WAIT, &error))?.is_none();
             }
         }
     }

@@ -97,8 +97,8 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
         wanted.channel = channel.as_ref().map_or(ptr::null_mut(), |channel| channel.handle.raw());
         wanted.comp_vector = vector as u32;
         wanted.wc_flags = (sys::IBV_WC_STANDARD_FLAGS | sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP).into();
-        // SAFETY: the context and the channel are live. An extended queue starts with a plain one.
         let create = |mut wanted: sys::ibv_cq_init_attr_ex| {
+            // SAFETY: the context and the channel are live. An extended queue starts with a plain one.
             sys::create(|| unsafe {
                 match timestamps {
                     true => sys::ibv_create_cq_ex(context.raw(), &mut wanted).cast(),
@@ -180,7 +180,7 @@ impl<'ctx> CompletionQueue<'ctx> {
     /// [`TimedOut`](ErrorKind::TimedOut), and those of `poll`.
     pub fn wait<'s>(&self, scratch: &'s mut Scratch, timeout: Duration) -> Result<Completions<'s>> {
         let arrived =
-            wait_on(Some(&self.core), timeout, || Ok((self.poll(scratch)?.len() > 0).then_some(())))?;
+            wait_on([&self.core; 2], timeout, || Ok((self.poll(scratch)?.len() > 0).then_some(())))?;
         arrived.map(|()| Completions(scratch)).ok_or_else(|| {
             Error::new(ErrorKind::TimedOut, "wait for a completion", format!("none came within {timeout:?}"))
                 .with_help("`QueuePair::explain` says why nothing moves")

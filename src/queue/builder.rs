@@ -145,7 +145,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         /// How long to wait for an acknowledgement, rounded up to 4.096 µs times a power of two. The
         /// default is 67 ms.
         ack_timeout: Duration => settings;
-        /// How often to resend without an acknowledgement, at most 7, which is the default.
+        /// How often to resend without an acknowledgement, at most 7, which is the default. Soft-RoCE
+        /// gets at most 6, because it takes 7 to mean without end.
         #[doc(alias = "retry_cnt")]
         retries: u8 => settings;
         /// How often to resend, 0.64 ms apart, while the peer has no receive posted. 7, the default, means
@@ -218,7 +219,6 @@ impl<'pd> QueuePairBuilder<'pd> {
         at_most(CREATE, "the receive depth", settings.receive_depth, limits.max_queue_depth)?;
         let segments = limits.max_segments.saturating_sub(datagram.into()).min(MOST_SEGMENTS - 1);
         one_to(CREATE, "the number of segments", settings.max_segments, segments)?;
-        at_most(CREATE, "the inline size", settings.max_inline, MOST_INLINE)?;
         at_most(CREATE, "the number of retries", settings.retries.max(settings.receiver_retries).into(), 7)?;
         at_most(CREATE, "the service level", settings.service_level.into(), 15)?;
         one_to(CREATE, "the read depth", settings.read_depth.into(), 255)?;
@@ -296,7 +296,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             (wanted.cap.max_recv_wr, wanted.cap.max_recv_sge) =
                 (receive_depth.max(1) as u32, segments as u32 + u32::from(T::DATAGRAM));
         }
-        wanted.cap.max_inline_data = max_inline as u32;
+        wanted.cap.max_inline_data = max_inline.min(MOST_INLINE) as u32;
         let (raw, extended) = self.create_raw(&mut wanted, settings.windows)?;
 
         let shared = self.shared.as_ref().map(|_| Arc::clone(&reservations[1].queue));
@@ -392,8 +392,10 @@ impl<'pd> QueuePairBuilder<'pd> {
             let sizes: Vec<u32> =
                 (0..inline).filter(|_| error.raw_os_error() == Some(libc::EINVAL)).collect();
             match sizes.partition_point(works).checked_sub(1) {
-                Some(most) => Error::too_large(CREATE, "the inline size", inline.into(), most as u64)
-                    .with_errno(error.raw_os_error()),
+                Some(most) => {
+                    Error::too_large(CREATE, "the inline size", self.settings.max_inline as u64, most as u64)
+                        .with_errno(error.raw_os_error())
+                }
                 None => context.failure(CREATE, &error),
             }
         })

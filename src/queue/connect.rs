@@ -14,6 +14,7 @@ const CONNECT: &str = "connect a queue pair";
 const HOP_LIMIT: u8 = 64;
 /// 0.64 ms.
 pub(crate) const RECEIVER_RETRY_DELAY: u8 = 12;
+const SOFT_ROCE: u32 = 0xff_ffff;
 pub(super) const FULL_MEMBER: u16 = 0x8000;
 const REMOTE_ACCESS: u32 = sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ;
 
@@ -38,6 +39,11 @@ impl PairCore {
     fn access(&self) -> u32 {
         let atomics = self.context().capabilities.has(crate::device::Features::ATOMICS);
         if atomics { REMOTE_ACCESS | sys::IBV_ACCESS_REMOTE_ATOMIC } else { REMOTE_ACCESS }
+    }
+
+    /// Soft-RoCE takes 7 retries to mean without end, and would never report a dead peer.
+    fn retries(&self, wanted: u8) -> u8 {
+        if self.context().capabilities.vendor_id == SOFT_ROCE { wanted.min(6) } else { wanted }
     }
 
     /// Our GID. Unless it is already fixed, it is the one closest to `peer`'s.
@@ -122,7 +128,7 @@ impl PairCore {
         (to.max_dest_rd_atomic, to.max_rd_atomic) =
             (ours.incoming_reads, ours.outgoing_reads.min(peer.incoming_reads));
         (to.min_rnr_timer, to.timeout) = (RECEIVER_RETRY_DELAY, timeout_code(self.settings.ack_timeout));
-        (to.retry_cnt, to.rnr_retry) = (self.settings.retries, self.settings.receiver_retries);
+        (to.retry_cnt, to.rnr_retry) = (self.retries(self.settings.retries), self.settings.receiver_retries);
         to.qp_access_flags = self.access();
         let mut receive = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN | sys::IBV_QP_RQ_PSN;
         let mut send = sys::IBV_QP_SQ_PSN;
@@ -281,7 +287,7 @@ impl QueuePair<'_, Reliable, Unconnected> {
             domain: core.domain(),
             incoming_reads: core.settings.read_depth.min(limits.max_incoming_reads),
             outgoing_reads: core.settings.read_depth.min(limits.max_outgoing_reads),
-            retries: core.settings.retries,
+            retries: core.retries(core.settings.retries),
             receiver_retries: core.settings.receiver_retries,
             shared_receives: core.is_shared(),
         }
@@ -293,6 +299,7 @@ impl QueuePair<'_, Reliable, Unconnected> {
         attributes.qp_access_flags = core.access();
         attributes.max_dest_rd_atomic = attributes.max_dest_rd_atomic.min(terms.incoming_reads);
         attributes.max_rd_atomic = attributes.max_rd_atomic.min(terms.outgoing_reads);
+        attributes.retry_cnt = core.retries(attributes.retry_cnt);
         // The connection manager's own delay is 655 ms.
         attributes.min_rnr_timer = RECEIVER_RETRY_DELAY;
         core.modify(&mut attributes, mask).map_err(|error| core.context().failure(CONNECT, &error))

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, iter, mem, ptr};
+use std::{fmt, iter, mem};
 
 use super::core::PairCore;
 use super::loan::Windows;
@@ -94,13 +94,13 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
     /// That takes a lock; a loop that must be fast polls and calls [`complete`](Self::complete).
     ///
     /// # Errors
-    /// [`TimedOut`](ErrorKind::TimedOut), with what [`explain`](Self::explain) says. A request that
-    /// failed is no error here: look at the [`Done`].
+    /// [`TimedOut`](ErrorKind::TimedOut), with what [`explain`](Self::explain) says, or
+    /// [`DeviceGone`](ErrorKind::DeviceGone). A request that failed is no error here: look at the [`Done`].
     pub fn wait(&mut self, timeout: Duration) -> Result<Done> {
         let core = Arc::clone(self.core());
         let (send, receive) = (&mut self.send.inner, &mut self.receive.inner);
-        let only = Some(core.send_completions()).filter(|&queue| ptr::eq(queue, core.receive_completions()));
-        let done = wait_on(only, timeout, || match send.next_done()? {
+        let queues = [core.send_completions(), core.receive_completions()];
+        let done = wait_on(queues, timeout, || match send.next_done()? {
             None => receive.next_done()?.map_or_else(|| send.flush().map(|()| None), |done| Ok(Some(done))),
             done => Ok(done),
         })?;

@@ -259,7 +259,7 @@ impl ReceiveQueue<'_> {
     /// Those of [`QueuePair::wait`](super::QueuePair::wait).
     pub fn wait(&mut self, timeout: Duration) -> Result<Done> {
         let core = Arc::clone(&self.inner.core);
-        let done = wait_on(Some(core.receive_completions()), timeout, || self.inner.next_done())?;
+        let done = wait_on([core.receive_completions(); 2], timeout, || self.inner.next_done())?;
         done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
     }
 

@@ -439,7 +439,7 @@ impl<T: Transport> SendQueue<'_, T> {
         }
         self.flush()?;
         let core = Arc::clone(&self.inner.core);
-        let done = wait_on(Some(core.send_completions()), timeout, || self.inner.next_done())?;
+        let done = wait_on([core.send_completions(); 2], timeout, || self.inner.next_done())?;
         done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
     }
 

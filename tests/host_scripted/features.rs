@@ -41,16 +41,26 @@ fn broadcom_adapters_post_the_classic_way() {
 }
 
 #[test]
+fn only_soft_roce_is_kept_from_seven_retries() {
+    for (vendor, retries) in [(0x02c9, 7), (0xff_ffff, 6)] {
+        scripted(|| {
+            set("vendor", vendor);
+            assert_eq!(attributes(&Rig::new().pair(PostingPath::Classic).0).retry_cnt, retries);
+        });
+    }
+}
+
+#[test]
 fn the_inline_limit_is_found_whether_the_provider_refuses_or_grants_less() {
     on_both_paths(|path| {
         set("most_inline", 48);
         let rig = Rig::new();
-        for clamps in [0, 1] {
+        for (clamps, asked) in [(0, 200), (1, 200), (0, usize::MAX), (1, 1 << 32)] {
             set("clamps_inline", clamps);
-            let error = rig.builder().posting_path(path).max_inline(200).build().unwrap_err();
+            let error = rig.builder().posting_path(path).max_inline(asked).build().unwrap_err();
             assert_eq!(
                 (error.kind(), error.asked(), error.limit()),
-                (ErrorKind::LimitExceeded, Some(200), Some(48))
+                (ErrorKind::LimitExceeded, Some(asked as u64), Some(48))
             );
             rig.builder().posting_path(path).max_inline(48).build().unwrap();
         }

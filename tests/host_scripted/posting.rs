@@ -72,7 +72,8 @@ fn a_single_buffer_comes_back_only_if_the_provider_names_its_request() {
             let rig = Rig::new();
             let (mut qp, _) = rig.pair(PostingPath::Classic);
             let shared = SharedReceiveQueue::new(&rig.domain, 4).unwrap();
-            let posts: [&dyn Fn(&mut QueuePair<'_>) -> Result<(), Rejected<Buffer>>; 3] = [
+            type Post<'a> = &'a dyn Fn(&mut QueuePair<'_>) -> Result<(), Rejected<Buffer>>;
+            let posts: [Post<'_>; 3] = [
                 &|qp| qp.post(Message::new(rig.holding(b"x"))),
                 &|qp| qp.post_receive(Receive::new(rig.empty())),
                 &|_| shared.post(Receive::new(rig.empty())),

@@ -1,6 +1,6 @@
 //! Steering the scripted device, and the fixtures that every test uses.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use safe_rdma::*;
@@ -45,22 +45,22 @@ macro_rules! call {
     }};
 }
 
-fn knob(name: &str) -> *mut c_long {
+fn knob(name: &str) -> *mut i64 {
     let text = CString::new(name).unwrap();
     // SAFETY: the signature is the C function's, and `text` outlives the call.
-    let knob = unsafe { call!(script_knob(text.as_ptr() => *const c_char) -> *mut c_long) };
+    let knob = unsafe { call!(script_knob(text.as_ptr() => *const c_char) -> *mut i64) };
     assert!(!knob.is_null(), "device.h has no knob {name}");
     knob
 }
 
 pub fn set(name: &str, value: impl Into<i64>) {
     // SAFETY: a knob is a static, and a test sets it only while no other thread runs.
-    unsafe { *knob(name) = value.into() as c_long }
+    unsafe { *knob(name) = value.into() }
 }
 
 pub fn get(name: &str) -> i64 {
     // SAFETY: as in `set`.
-    unsafe { *knob(name) as i64 }
+    unsafe { *knob(name) }
 }
 
 /// Lets `accepted` more requests through, and fails the post of the next.

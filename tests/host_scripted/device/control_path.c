@@ -38,7 +38,7 @@ void script_reset(void)
 	gids[0].gid = (union ibv_gid){.raw = {0xfe, 0x80, [15] = 1}};
 }
 
-long *script_knob(const char *wanted)
+int64_t *script_knob(const char *wanted)
 {
 #define FIND(name, value) if (!strcmp(wanted, #name)) return &knobs.name;
 	KNOBS(FIND)

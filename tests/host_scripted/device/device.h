@@ -32,7 +32,7 @@
 enum { NAMES_IT, SAYS_NOTHING, POSTS_ALL, NAMES_A_STRANGER };
 enum { MOST_SEGMENTS = 4, LONGEST_DATA = 256, SCATTERED = 64, GIDS = 8 };
 
-#define FIELD(name, value) long name;
+#define FIELD(name, value) int64_t name;
 extern struct knobs { KNOBS(FIELD) } knobs;
 
 // A request, as the test sees it when it is carried out.
@@ -96,7 +96,7 @@ void leave(int *entered);
 void complain(const char *call, const char *rule);
 #define REQUIRE(rule) ((rule) || (complain(__func__, #rule), false))
 
-static inline bool strikes(long *countdown) { return *countdown >= 0 && (*countdown)-- == 0; }
+static inline bool strikes(int64_t *countdown) { return *countdown >= 0 && (*countdown)-- == 0; }
 
 void install_data_path(struct ibv_context_ops *ops);
 void install_batches(struct ibv_qp_ex *ex, uint64_t operations);
