@@ -36,20 +36,34 @@ impl Buffer {
     /// Lets peers of this buffer's domain reach its `len` bytes.
     ///
     /// This registers them a second time: a system call, and the pages count again towards the
-    /// locked-memory limit. A [`Loan`](crate::Loan) costs neither.
+    /// locked-memory limit. A [`Loan`](crate::Loan) can save both.
     ///
     /// # Errors
     /// Those of [`MemoryRegion::new`](super::MemoryRegion::new), with the buffer.
     pub fn expose<A: Access>(self, _access: A) -> Result<Exposed<A>, Rejected<Self>> {
-        let region = self.registration();
-        let flags = registration_flags::<A>() | region.flags & sys::IBV_ACCESS_ON_DEMAND;
+        let flags = registration_flags::<A>() | self.registration().flags & sys::IBV_ACCESS_ON_DEMAND;
+        self.register_again(flags).map(|handle| Exposed { handle, _access: PhantomData })
+    }
+
+    fn register_again(self, flags: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
         // SAFETY: the handle keeps the buffer, which is writable, until the new region is gone.
         unsafe {
-            match register(region.domain(), self.bytes(), flags) {
-                Ok(raw) => Ok(Exposed { handle: Handle::new(raw, self), _access: PhantomData }),
+            match register(self.registration().domain(), self.bytes(), flags) {
+                Ok(raw) => Ok(Handle::new(raw, self)),
                 Err(error) => Err(Rejected::new(error, self)),
             }
         }
+    }
+
+    /// Whether its region has bytes other than its `len`.
+    pub(crate) fn has_neighbours(&self) -> bool {
+        self.len() != self.registration().bytes().len()
+    }
+
+    /// Registers its `len` bytes as a local-only region of their own.
+    pub(crate) fn enclose(self) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
+        let flags = self.registration().flags;
+        self.register_again(flags)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
 use super::core::PairCore;
 use super::done::Operation;
@@ -33,6 +33,13 @@ const TAG: u32 = 0xff;
 /// queue pair of the domain can use the key. [`is_window`](Self::is_window) tells which.
 ///
 /// Dropping a loan revokes it, as soon as its requests are over.
+///
+/// # On Soft-RoCE
+/// A window's key reaches the whole region under it there. So a buffer that is not a whole region
+/// is also registered by itself while it is lent, which keeps its neighbours closed.
+///
+/// **Ending one window twice crashes the kernel** (seen on Linux 6.12). Use windows there only with
+/// a peer that can be trusted, and [`revoke`](Self::revoke) a loan that the peer may be ending.
 #[doc(alias = "ibv_mw")]
 pub struct Loan {
     pub(super) core: Arc<LoanCore>,
@@ -58,16 +65,39 @@ pub(super) struct LoanCore {
 struct State {
     grant: Grant,
     bound: bool,
-    /// The id of the last `Invalidate`.
+    /// The id of its `Invalidate`.
     invalidation: Option<u64>,
 }
 
 /// Invariant: a buffer leaves only when no key opens it any more.
 enum Grant {
     /// Idle if it has no buffer.
-    Window(Handle<sys::ibv_mw, (Option<Buffer>, Arc<DomainCore>)>),
+    Window(Handle<sys::ibv_mw, (Option<Lent>, Arc<DomainCore>)>),
     Region(Handle<sys::ibv_mr, Buffer>),
     Ended(Option<Buffer>),
+}
+
+/// The buffer under a window.
+enum Lent {
+    Plain(Buffer),
+    /// In a region of exactly its bytes, for an adapter that does not check a window's bounds.
+    Enclosed(Handle<sys::ibv_mr, Buffer>),
+}
+
+impl Lent {
+    fn region(&self) -> *mut sys::ibv_mr {
+        match self {
+            Self::Plain(buffer) => buffer.as_raw(),
+            Self::Enclosed(region) => region.raw(),
+        }
+    }
+
+    fn into_buffer(self) -> Result<Buffer, (Handle<sys::ibv_mr, Buffer>, io::Error)> {
+        match self {
+            Self::Plain(buffer) => Ok(buffer),
+            Self::Enclosed(region) => region.destroy(),
+        }
+    }
 }
 
 impl LoanCore {
@@ -76,7 +106,10 @@ impl LoanCore {
         let mut state = lock(&self.state);
         let (grant, outcome) = match mem::replace(&mut state.grant, Grant::Ended(None)) {
             Grant::Window(window) => match window.destroy() {
-                Ok((buffer, _)) => (Grant::Ended(buffer), Ok(())),
+                Ok((lent, _)) => match lent.map(Lent::into_buffer).transpose() {
+                    Ok(buffer) => (Grant::Ended(buffer), Ok(())),
+                    Err((region, error)) => (Grant::Region(region), Err(error)),
+                },
                 Err((window, error)) => (Grant::Window(window), Err(error)),
             },
             Grant::Region(region) => match region.destroy() {
@@ -143,6 +176,9 @@ impl Loan {
                 return Ok(());
             }
             (_, false) => "the loan has not been bound",
+            (_, true) if state.invalidation.is_some() => {
+                "the loan was already invalidated; reclaim or revoke it"
+            }
             (_, true) => {
                 state.invalidation = Some(id);
                 return Ok(());
@@ -254,13 +290,18 @@ impl QueuePair<'_> {
         let Grant::Window(window) = &mut state.grant else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
+        let (address, len) = (buffer.address(), buffer.len());
+        let enclose = buffer.has_neighbours() && !self.core().context().capabilities.has_sound_windows();
+        let lent = if enclose { Lent::Enclosed(buffer.enclose()?) } else { Lent::Plain(buffer) };
+        let ring = &self.receive.inner.ring;
         // SAFETY: the window is live, and only this queue pair changes its key.
-        let (key, first_receive) =
-            self.windows.next_key(unsafe { (*window.raw()).rkey }, self.receive.inner.ring.next);
-        let remote = RemoteSlice::local(buffer.address(), buffer.len(), key);
-        let binding = Some((window.raw(), buffer.as_raw(), A::REMOTE));
+        let (key, first_receive) = self.windows.next_key(unsafe { (*window.raw()).rkey }, ring.next);
+        // A receive that has been handed in already is older than this loan, whatever key it names.
+        let first_receive = first_receive.max(ring.next - ring.in_flight() as u64);
+        let remote = RemoteSlice::local(address, len, key);
+        let binding = Some((window.raw(), lent.region(), A::REMOTE));
         // SAFETY: an idle window has no buffer, so nothing is taken out.
-        unsafe { window.kept_mut() }.0 = Some(buffer);
+        unsafe { window.kept_mut() }.0 = Some(lent);
         drop(state);
         Ok(Loan { core, remote, binding, first_receive })
     }
@@ -289,7 +330,11 @@ impl QueuePair<'_> {
             // The next bind must name the key that the adapter now has.
             Grant::Window(window) if proven => unsafe {
                 (*window.raw()).rkey = key;
-                window.kept_mut().0.take()
+                let slot = &mut window.kept_mut().0;
+                let buffer = slot.take().map(Lent::into_buffer);
+                buffer.and_then(|buffer| {
+                    buffer.map_err(|(region, _)| *slot = Some(Lent::Enclosed(region))).ok()
+                })
             },
             _ => None,
         };
