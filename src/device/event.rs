@@ -1,6 +1,6 @@
 //! Asynchronous events: what the adapter reports outside any completion.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -85,8 +85,9 @@ pub(super) struct Inbox {
 #[derive(Default)]
 struct State {
     kept: VecDeque<AsyncEvent>,
-    /// Queue pairs that are closing and have not had their last shared receive yet.
-    closing: Vec<u32>,
+    /// Queue pairs that have had their last shared receive, and have not been closed yet. The event
+    /// comes once, when the queue pair fails, which may be long before.
+    drained: HashSet<u32>,
 }
 
 /// A program that never reads events loses the oldest beyond this many.
@@ -120,7 +121,7 @@ impl ContextCore {
         if let (AsyncEventKind::LAST_RECEIVE_REACHED, Subject::QueuePair { number, .. }) =
             (event.kind, subject)
         {
-            state.closing.retain(|&closing| closing != number);
+            state.drained.insert(number);
         }
         trace!(?event, device = self.name());
         Ok(Some(event))
@@ -128,7 +129,6 @@ impl ContextCore {
 
     /// Runs `stop`, then waits until queue pair `number` will take no more shared receives.
     pub(crate) fn await_last_receive(&self, number: u32, timeout: Duration, stop: impl FnOnce() -> bool) {
-        lock(&self.inbox.state).closing.push(number);
         let deadline = Deadline::after(if stop() { timeout } else { Duration::ZERO });
         loop {
             let mut state = lock(&self.inbox.state);
@@ -139,8 +139,8 @@ impl ContextCore {
                 state.kept.push_back(event);
                 self.inbox.ring();
             }
-            if !state.closing.contains(&number) || deadline.passed() {
-                return state.closing.retain(|&closing| closing != number);
+            if state.drained.remove(&number) || deadline.passed() {
+                return;
             }
             drop(state);
             // Another thread may read our event, so look again soon.

@@ -16,6 +16,9 @@ use crate::sys;
 /// the start and set the length. Posting moves it into the queue, which gives it back when the
 /// adapter is done. It is one pointer wide, and a dropped one returns to its pool from any thread.
 ///
+/// Reading through [`bytes::Buf`] moves the start forward, and so uses up capacity:
+/// [`clear`](Self::clear) it before posting it as a receive again.
+///
 /// ```
 /// use safe_rdma::{Buffer, Context, ProtectionDomain};
 ///

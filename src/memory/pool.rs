@@ -102,8 +102,12 @@ impl BufferPool {
         thread_local!(static SHELF: usize = THREADS.fetch_add(3, Relaxed) % SHELVES);
         let own = SHELF.with(|shelf| *shelf);
         let shelves = &self.0.0.shelves;
-        let mut piece =
-            (own..own + SHELVES).find_map(|index| lock(&shelves[index % SHELVES].0).as_mut()?.pop())?;
+        let found = (own..own + SHELVES).find_map(|index| lock(&shelves[index % SHELVES].0).as_mut()?.pop());
+        let mut piece = found.or_else(|| {
+            // Buffers may have moved behind that search. Only a look at all shelves at once proves them empty.
+            let mut all = shelves.each_ref().map(|shelf| lock(&shelf.0));
+            all.iter_mut().find_map(|free| free.as_mut()?.pop())
+        })?;
         if let Owner::Pool(_, shelf) = &mut piece.owner {
             *shelf = own;
         }
