@@ -20,6 +20,8 @@ mod device;
 #[cfg(feature = "verbs")]
 mod error;
 #[cfg(feature = "verbs")]
+mod interop;
+#[cfg(feature = "verbs")]
 mod memory;
 #[cfg(feature = "verbs")]
 pub mod net;

@@ -73,6 +73,28 @@ impl Context {
         Ok(Self { core })
     }
 
+    /// Takes over a context that something else opened. After an error it stays the caller's.
+    ///
+    /// # Safety
+    /// `raw` is live, and nothing else will close it.
+    #[cfg(feature = "rdma-sys")]
+    pub(crate) unsafe fn adopt(raw: std::ptr::NonNull<sys::ibv_context>) -> Result<Self> {
+        use std::mem::ManuallyDrop;
+        // SAFETY: a live context keeps its device alive, and its descriptor open.
+        let (name, events) = unsafe {
+            (sys::text(&(*raw.as_ref().device).name), BorrowedFd::borrow_raw(raw.as_ref().async_fd))
+        };
+        let device = Device::find(&name)?;
+        let identity = fs::metadata(device.verbs_folder()).ok().map(|folder| folder.ino());
+        let failed = |error| explain::call(&name, "take over a context", &error);
+        // SAFETY: the caller's promise. The handle cannot close it until nothing can fail any more.
+        let handle = ManuallyDrop::new(unsafe { Handle::new(raw, device) });
+        let capabilities = Capabilities::query(&handle).map_err(failed)?;
+        sys::set_nonblocking(events).map_err(failed)?;
+        let handle = ManuallyDrop::into_inner(handle);
+        Ok(Self { core: Arc::new(ContextCore { inbox: Inbox::default(), handle, capabilities, identity }) })
+    }
+
     /// The adapter.
     pub fn device(&self) -> &Device {
         self.core.handle.kept()

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::device::{Context, ContextCore};
@@ -26,16 +27,19 @@ impl<'ctx> ProtectionDomain<'ctx> {
     /// If the adapter or the RDMA cgroup allows no more.
     #[doc(alias = "ibv_alloc_pd")]
     pub fn new(context: impl Parent<'ctx, Context>) -> Result<Self> {
-        let context = &context.parent().core;
-        // SAFETY: the context is live, and the handle keeps it so.
-        let handle = unsafe {
-            let raw = sys::create(|| sys::ibv_alloc_pd(context.raw()));
-            Handle::new(
-                raw.map_err(|error| context.failure("make a protection domain", &error))?,
-                Arc::clone(context),
-            )
-        };
-        Ok(Self::from_core(Arc::new(DomainCore(handle))))
+        let context = context.parent();
+        // SAFETY: the context is live.
+        let raw = sys::create(|| unsafe { sys::ibv_alloc_pd(context.as_raw()) });
+        let raw = raw.map_err(|error| context.core.failure("make a protection domain", &error))?;
+        // SAFETY: the domain was just made on this context.
+        Ok(unsafe { Self::owning(context, raw) })
+    }
+
+    /// # Safety
+    /// `raw` is a live domain of `context`, and nothing else will free it.
+    pub(crate) unsafe fn owning(context: &Context, raw: NonNull<sys::ibv_pd>) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_core(Arc::new(DomainCore(unsafe { Handle::new(raw, Arc::clone(&context.core)) })))
     }
 
     pub(crate) fn from_core(core: Arc<DomainCore>) -> Self {
