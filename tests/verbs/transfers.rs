@@ -167,7 +167,7 @@ fn closing_gives_every_buffer_back() {
 #[test]
 fn one_window_serves_many_loans() {
     on_both_paths(|path| {
-        let (mut a, mut b) = connected(path);
+        let (mut a, mut b) = crate::support::windowed(path);
         let (mut buffer, mut keys) = (a.holding(b"...."), Vec::new());
         for round in 0..4 {
             a.qp.post_receive(Receive::new(())).unwrap();

@@ -1,0 +1,208 @@
+//! A peer reaches the bytes that it was given, in the way that it was allowed, and nothing else.
+
+use safe_rdma::*;
+
+use crate::common::*;
+use crate::support::*;
+
+const DENIED: Outcome = Outcome::Failed(Status::REMOTE_ACCESS);
+
+/// Writes over all of `target`.
+fn write(peer: &mut End, target: RemoteSlice) -> Outcome {
+    peer.qp.post(Write::new(peer.holding(&vec![b'!'; target.len()]), target)).unwrap();
+    peer.next().outcome()
+}
+
+fn read(peer: &mut End, source: RemoteSlice) -> Outcome {
+    peer.qp.post(Read::new(peer.empty(source.len()), source)).unwrap();
+    let (_, outcome, buffer) = peer.next().into_parts();
+    assert_eq!(buffer.unwrap().len(), if outcome.is_done() { source.len() } else { 0 });
+    outcome
+}
+
+fn add(peer: &mut End, target: RemoteSlice) -> Outcome {
+    peer.qp.post(FetchAdd::new(peer.empty(8), target, 1)).unwrap();
+    peer.next().outcome()
+}
+
+/// Three neighbours of 8 dots each, in one region.
+fn thirds(end: &End) -> [Buffer; 3] {
+    let mut front = end.holding(&[b'.'; 24]);
+    let back = front.split_off(16).unwrap();
+    let middle = front.split_off(8).unwrap();
+    [front, middle, back]
+}
+
+#[track_caller]
+fn assert_unchanged<const N: usize>(buffers: [Buffer; N]) {
+    assert_eq!(buffers.map(|buffer| buffer.to_vec()), [b"........"; N]);
+}
+
+/// Starts and lengths that leave the 8 bytes at 0 by one byte.
+const BEYOND: [(i64, usize); 4] = [(0, 9), (8, 1), (-1, 9), (-1, 1)];
+
+fn moved(remote: RemoteSlice, (start, len): (i64, usize)) -> RemoteSlice {
+    RemoteSlice::new(remote.address().wrapping_add_signed(start), len, remote.key()).unwrap()
+}
+
+#[test]
+fn one_byte_beyond_exposed_memory_is_denied() {
+    on_both_paths(|path| {
+        for (range, access) in BEYOND.into_iter().flat_map(|range| [write, read].map(|f| (range, f))) {
+            let (a, mut b) = windowed(path);
+            let [front, middle, back] = thirds(&a);
+            let exposed = middle.expose(ReadWrite).unwrap();
+            assert_eq!(read(&mut b, exposed.remote()), Outcome::Done);
+            assert_eq!(access(&mut b, moved(exposed.remote(), range)), DENIED, "{range:?}");
+            assert_unchanged([front, exposed.revoke().unwrap(), back]);
+        }
+    });
+}
+
+#[test]
+fn one_byte_beyond_a_loan_is_denied() {
+    on_both_paths(|path| {
+        for (range, access) in BEYOND.into_iter().flat_map(|range| [write, read].map(|f| (range, f))) {
+            let (mut a, mut b) = windowed(path);
+            let [front, middle, back] = thirds(&a);
+            let loan = bound(&mut a, middle, ReadWrite);
+            assert!(loan.is_window());
+            assert_eq!(read(&mut b, loan.remote()), Outcome::Done);
+            assert_eq!(access(&mut b, moved(loan.remote(), range)), DENIED, "{range:?}");
+            assert_unchanged([front, loan.revoke().unwrap(), back]);
+        }
+    });
+}
+
+#[test]
+fn a_key_of_another_domain_is_denied() {
+    on_both_paths(|path| {
+        let (a, mut b) = windowed(path);
+        let other = std::sync::Arc::new(ProtectionDomain::new(context(&a.domain)).unwrap());
+        let exposed = holding(&other, b"........").expose(ReadWrite).unwrap();
+        assert_eq!(write(&mut b, exposed.remote()), DENIED);
+        assert_unchanged([exposed.revoke().unwrap()]);
+    });
+}
+
+#[test]
+fn a_loan_to_another_connection_of_the_domain_is_denied() {
+    on_both_paths(|path| {
+        let (mut a, b) = windowed(path);
+        let (_second, qp) = reliable(builder(&a.domain, path), builder(&b.domain, path));
+        let buffer = a.holding(b"........");
+        let loan = bound(&mut a, buffer, ReadWrite);
+        assert_eq!(write(&mut End { qp, domain: b.domain.clone() }, loan.remote()), DENIED);
+        assert_unchanged([loan.revoke().unwrap()]);
+    });
+}
+
+#[test]
+fn a_key_that_has_ended_is_denied() {
+    let ways: [fn(&mut End, &mut End, Buffer) -> (RemoteSlice, Buffer); 4] = [
+        |_, b, buffer| {
+            let exposed = buffer.expose(ReadWrite).unwrap();
+            assert_eq!(read(b, exposed.remote()), Outcome::Done);
+            (exposed.remote(), exposed.revoke().unwrap())
+        },
+        |a, b, buffer| {
+            let loan = bound(a, buffer, ReadWrite);
+            assert_eq!(read(b, loan.remote()), Outcome::Done);
+            (loan.remote(), loan.revoke().unwrap())
+        },
+        |a, _, buffer| {
+            let loan = bound(a, buffer, ReadWrite);
+            a.qp.post(Invalidate::new(&loan)).unwrap();
+            let proof = a.next();
+            (loan.remote(), a.qp.reclaim(loan, &proof).unwrap())
+        },
+        |a, b, buffer| {
+            let loan = bound(a, buffer, ReadWrite);
+            a.qp.post_receive(Receive::new(())).unwrap();
+            b.qp.post(Message::new(()).invalidating(loan.remote())).unwrap();
+            b.next().check().unwrap();
+            let proof = a.next();
+            (loan.remote(), a.qp.reclaim(loan, &proof).unwrap())
+        },
+    ];
+    on_both_paths(|path| {
+        for (way, end) in ways.iter().enumerate() {
+            let (mut a, mut b) = windowed(path);
+            let buffer = a.holding(b"........");
+            let (remote, buffer) = end(&mut a, &mut b, buffer);
+            // The same bytes are open again, under another key.
+            let again = bound(&mut a, buffer, ReadWrite);
+            assert_eq!(write(&mut b, remote), DENIED, "way {way}");
+            assert_unchanged([again.revoke().unwrap()]);
+        }
+    });
+}
+
+#[test]
+fn dropping_what_was_exposed_or_lent_closes_it_before_the_pool_has_it() {
+    on_both_paths(|path| {
+        for lend in [false, true] {
+            let (mut a, mut b) = windowed(path);
+            let pool = BufferPool::new(&a.domain, 1, 8).unwrap();
+            let mut buffer = pool.try_take().unwrap();
+            buffer.resize(8, b'.').unwrap();
+            let remote = match lend {
+                true => bound(&mut a, buffer, ReadWrite).remote(),
+                false => buffer.expose(ReadWrite).unwrap().remote(),
+            };
+            let mut buffer = pool.try_take().unwrap();
+            assert_eq!(write(&mut b, remote), DENIED);
+            buffer.set_len(8).unwrap();
+            assert_unchanged([buffer]);
+        }
+    });
+}
+
+#[test]
+fn a_key_allows_only_its_access() {
+    fn denied(path: PostingPath, access: impl Access, request: fn(&mut End, RemoteSlice) -> Outcome) {
+        let (a, mut b) = windowed(path);
+        let exposed = a.holding(b"........").expose(access).unwrap();
+        assert_eq!(request(&mut b, exposed.remote()), DENIED);
+        let (mut a, mut b) = windowed(path);
+        let buffer = a.holding(b"........");
+        let loan = bound(&mut a, buffer, access);
+        assert_eq!(request(&mut b, loan.remote()), DENIED);
+        assert_unchanged([exposed.revoke().unwrap(), loan.revoke().unwrap()]);
+    }
+    on_both_paths(|path| {
+        denied(path, ReadOnly, write);
+        denied(path, ReadOnly, add);
+        denied(path, WriteOnly, read);
+        denied(path, ReadWrite, add);
+    });
+}
+
+#[test]
+fn memory_that_was_never_exposed_is_denied_even_with_its_key() {
+    on_both_paths(|path| {
+        for access in [write, read] {
+            let (a, mut b) = windowed(path);
+            let buffer = a.holding(b"........");
+            // SAFETY: the region lives as long as the buffer.
+            let key = unsafe { (*buffer.as_raw()).lkey };
+            let remote = RemoteSlice::new(buffer.as_ptr().addr() as u64, 8, key).unwrap();
+            assert_eq!(access(&mut b, remote), DENIED);
+            assert_unchanged([buffer]);
+        }
+    });
+}
+
+#[test]
+fn a_message_longer_than_its_receive_touches_no_neighbour() {
+    on_both_paths(|path| {
+        let (mut a, mut b) = windowed(path);
+        let [front, middle, back] = thirds(&a);
+        a.qp.post_receive(Receive::new(middle)).unwrap();
+        b.qp.post(Message::new(b"123456789")).unwrap();
+        let (_, outcome, buffer) = a.next().into_parts();
+        assert!(matches!(outcome, Outcome::Failed(_)), "{outcome:?}");
+        assert!(buffer.unwrap().is_empty());
+        assert_unchanged([front, back]);
+    });
+}

@@ -1,0 +1,141 @@
+//! Fixtures that only this binary needs.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use safe_rdma::*;
+
+use crate::common::*;
+
+/// How long to watch for something that must not happen.
+pub const A_MOMENT: Duration = Duration::from_millis(50);
+
+pub type Queue = Arc<CompletionQueue<'static>>;
+pub type Builder = QueuePairBuilder<'static>;
+pub type Datagrams = QueuePair<'static, Connectionless>;
+
+pub fn assert_guest() {
+    assert!(std::env::var_os("RDMA_LAB_GUEST").is_some(), "this test changes the system");
+}
+
+pub fn context(domain: &Domain) -> Arc<Context> {
+    Arc::new(domain.context().clone())
+}
+
+pub fn queue(domain: &Domain, capacity: usize) -> Queue {
+    Arc::new(CompletionQueue::new(context(domain), capacity).unwrap())
+}
+
+pub fn builder(domain: &Domain, path: PostingPath) -> Builder {
+    QueuePair::builder(domain).posting_path(path).windows(true)
+}
+
+pub fn empty(domain: &Domain, capacity: usize) -> Buffer {
+    Buffer::with_capacity(domain, capacity).unwrap()
+}
+
+pub fn holding(domain: &Domain, bytes: &[u8]) -> Buffer {
+    MemoryRegion::from_owner(domain, bytes.to_vec()).unwrap().into_buffer()
+}
+
+pub fn connect<T: Connected>(
+    a: QueuePair<'static, T, Unconnected>,
+    b: QueuePair<'static, T, Unconnected>,
+) -> (QueuePair<'static, T>, QueuePair<'static, T>) {
+    let b = b.connect(&a.endpoint().unwrap()).unwrap();
+    (a.connect(&b.endpoint().unwrap()).unwrap(), b)
+}
+
+pub fn reliable(a: Builder, b: Builder) -> (QueuePair<'static>, QueuePair<'static>) {
+    connect(a.build().unwrap(), b.build().unwrap())
+}
+
+/// Two connected ends whose loans use windows. Soft-RoCE's kernel crashes if one is ended twice.
+pub fn windowed(path: PostingPath) -> (End, End) {
+    connected_with(path, |builder, _| builder.windows(true))
+}
+
+/// Two connected ends, and the completion queue of each.
+pub fn polled(path: PostingPath, tune: impl Fn(Builder) -> Builder) -> (End, End, [Queue; 2]) {
+    let mut queues = Vec::new();
+    let (a, b) = connected_with(path, |builder, domain| {
+        queues.push(queue(domain, 128));
+        tune(builder.windows(true)).completion_queue(queues.last().unwrap())
+    });
+    (a, b, queues.try_into().unwrap())
+}
+
+/// The next `N` completions, and no more.
+pub fn completions<const N: usize>(queue: &CompletionQueue<'_>) -> [Completion; N] {
+    let mut scratch = Scratch::new(1);
+    [(); N].map(|()| queue.wait(&mut scratch, PATIENCE).unwrap().next().unwrap())
+}
+
+/// The next receive to end. The sends before it must have succeeded.
+pub fn received<T: Transport>(qp: &mut QueuePair<'_, T>) -> Done {
+    loop {
+        match qp.wait(PATIENCE).unwrap() {
+            done if done.is_receive() => return done,
+            done => done.check().unwrap(),
+        }
+    }
+}
+
+/// Checks the kind of a failure and a part of its message.
+#[track_caller]
+pub fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, fragment: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(fragment), "`{fragment}` is not in: {error}");
+}
+
+/// As [`fails`], and returns what the call gave back.
+#[track_caller]
+pub fn refused<T: Debug, V>(result: Result<T, Rejected<V>>, kind: ErrorKind, fragment: &str) -> V {
+    let (error, value) = result.unwrap_err().into_parts();
+    fails::<T>(Err(error), kind, fragment);
+    value.unwrap()
+}
+
+/// Tells whether the memory of a [`watched`] buffer has been freed.
+#[derive(Clone, Default)]
+pub struct Watch(Arc<AtomicBool>);
+
+impl Watch {
+    pub fn freed(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
+
+pub fn watched(domain: &Domain, bytes: &[u8]) -> (Buffer, Watch) {
+    struct Owner(Vec<u8>, Watch);
+    impl AsMut<[u8]> for Owner {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            self.1.0.store(true, SeqCst);
+        }
+    }
+    let watch = Watch::default();
+    (MemoryRegion::from_owner(domain, Owner(bytes.to_vec(), watch.clone())).unwrap().into_buffer(), watch)
+}
+
+/// Lends `buffer` and waits until the peer can use it.
+pub fn bound(end: &mut End, buffer: Buffer, access: impl Access) -> Loan {
+    let loan = end.qp.lend(buffer, access).unwrap();
+    end.qp.post(Bind::new(&loan)).unwrap();
+    end.next().check().unwrap();
+    loan
+}
+
+pub fn is_readable(fd: &impl std::os::fd::AsFd, timeout: Duration) -> bool {
+    use std::os::fd::AsRawFd;
+    let mut entry = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer and the count describe one live entry.
+    unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) == 1 }
+}
