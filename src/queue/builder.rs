@@ -84,7 +84,7 @@ impl<'pd> QueuePair<'pd> {
             max_segments: 1,
             max_inline: 32,
             posting_path: None,
-            windows: true,
+            windows: domain.parent().core.context().capabilities.has_sound_windows(),
             port: None,
             gid_index: None,
             partition_index: 0,
@@ -128,7 +128,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         /// Insists on one way of posting. By default it is the extended one where the adapter has it,
         /// except on Broadcom's.
         posting_path: PostingPath => settings;
-        /// Whether [loans](super::Loan) use memory windows where the adapter has them. They do by default.
+        /// Whether [loans](super::Loan) use memory windows where the adapter has them. They do by
+        /// default, except on Soft-RoCE, where invalidating a window twice crashes the kernel.
         windows: bool => settings;
         /// The port to use. The default is the first active one.
         port: u8 => settings;

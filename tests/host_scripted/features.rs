@@ -51,6 +51,19 @@ fn only_soft_roce_is_kept_from_seven_retries() {
 }
 
 #[test]
+fn only_soft_roce_needs_to_be_asked_for_windows() {
+    for (vendor, by_default) in [(0x02c9, true), (0xff_ffff, false)] {
+        scripted(|| {
+            set("vendor", vendor);
+            let rig = Rig::new();
+            let is_window =
+                |builder| rig.connect(builder).0.lend(rig.holding(b"x"), ReadOnly).unwrap().is_window();
+            assert_eq!([rig.builder(), rig.builder().windows(true)].map(is_window), [by_default, true]);
+        });
+    }
+}
+
+#[test]
 fn the_inline_limit_is_found_whether_the_provider_refuses_or_grants_less() {
     on_both_paths(|path| {
         set("most_inline", 48);
