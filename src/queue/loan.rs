@@ -369,3 +369,22 @@ impl QueuePair<'_> {
         core
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A completion that was held back can name a key from one lap ago.
+    #[test]
+    fn no_receive_from_a_keys_last_loan_vouches_for_its_next() {
+        const POSTED: u64 = 63;
+        let (mut windows, mut key, mut lent_at) = (Windows::default(), 0x1234, HashMap::new());
+        for round in 0..2000 {
+            let (next, first_receive) = windows.next_key(key, round + POSTED);
+            assert!(first_receive <= round, "the oldest posted receive must do");
+            assert!(lent_at.insert(next, round).is_none_or(|last| first_receive > last + POSTED));
+            key = next;
+        }
+        assert_eq!(lent_at.len(), 256);
+    }
+}

@@ -122,7 +122,7 @@ fn one_part_is_in_flight_while_the_program_writes_the_other() {
 
 #[test]
 fn parts_never_overlap_whatever_is_done_to_them() {
-    let pool = BufferPool::new(&domain("rxe0"), 1, 200).unwrap();
+    let pool = BufferPool::new(domain("rxe0"), 1, 200).unwrap();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         // Neighbours in order, each with what it must hold.

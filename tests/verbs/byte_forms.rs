@@ -39,7 +39,7 @@ fn an_endpoint_has_these_bytes() {
 
 #[test]
 fn the_endpoint_of_a_queue_pair_also_tells_its_transport_fabric_and_partition() {
-    let qp = QueuePair::builder(&domain("rxe0")).build().unwrap();
+    let qp = QueuePair::builder(domain("rxe0")).build().unwrap();
     let endpoint = qp.endpoint().unwrap();
     let expected = changed(ENDPOINT, 1, &[2, 2, 2, 5, 16, 16, 1]);
     let expected = changed(expected, 8, &qp.number().to_be_bytes());

@@ -99,7 +99,8 @@ fn a_loan_to_another_connection_of_the_domain_is_denied() {
 
 #[test]
 fn a_key_that_has_ended_is_denied() {
-    let ways: [fn(&mut End, &mut End, Buffer) -> (RemoteSlice, Buffer); 4] = [
+    type Way = fn(&mut End, &mut End, Buffer) -> (RemoteSlice, Buffer);
+    let ways: [Way; 4] = [
         |_, b, buffer| {
             let exposed = buffer.expose(ReadWrite).unwrap();
             assert_eq!(read(b, exposed.remote()), Outcome::Done);

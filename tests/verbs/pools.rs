@@ -108,7 +108,7 @@ fn a_buffer_outlives_its_pool() {
 
 #[test]
 fn threads_never_share_a_buffer_and_never_miss_a_return() {
-    let pool = BufferPool::new(&domain("rxe0"), 2, 64).unwrap();
+    let pool = BufferPool::new(domain("rxe0"), 2, 64).unwrap();
     thread::scope(|scope| {
         for mark in 0..5 {
             let pool = pool.clone();
@@ -128,7 +128,7 @@ fn threads_never_share_a_buffer_and_never_miss_a_return() {
 
 #[test]
 fn a_pool_with_a_buffer_for_each_taker_is_never_empty() {
-    let pool = BufferPool::new(&domain("rxe0"), 3, 1).unwrap();
+    let pool = BufferPool::new(domain("rxe0"), 3, 1).unwrap();
     let (sender, receiver) = std::sync::mpsc::sync_channel(0);
     thread::scope(|scope| {
         // Each of the three threads holds at most one buffer.
@@ -142,7 +142,7 @@ fn a_pool_with_a_buffer_for_each_taker_is_never_empty() {
 
 #[test]
 fn waiting_ends_with_a_return_or_the_timeout() {
-    let pool = BufferPool::new(&domain("rxe0"), 1, 8).unwrap();
+    let pool = BufferPool::new(domain("rxe0"), 1, 8).unwrap();
     let buffer = pool.try_take().unwrap();
     fails(pool.take(A_MOMENT), ErrorKind::TimedOut, "all 1 stayed in use");
     thread::spawn(move || {
@@ -161,7 +161,7 @@ fn a_dropped_future_takes_no_wake_up_from_another() {
             self.0.fetch_add(1, SeqCst);
         }
     }
-    let pool = BufferPool::new(&domain("rxe0"), 1, 8).unwrap();
+    let pool = BufferPool::new(domain("rxe0"), 1, 8).unwrap();
     let buffer = pool.try_take().unwrap();
     let wakes = Arc::new(Wakes::default());
     let waker = Waker::from(Arc::clone(&wakes));

@@ -179,8 +179,8 @@ fn results_that_were_forgotten_or_unwound_past_wait_to_be_taken() {
             a.qp.post(Write::new(a.holding(b"x"), exposed.remote()).tag(tag).signaled(tag % 2 == 1)).unwrap();
         }
         let [first, second] = completions(&queue);
-        mem::forget(a.qp.complete(first).unwrap());
-        let unwinding = || a.qp.complete(second).unwrap().for_each(|_| resume_unwind(Box::new(())));
+        let _ = mem::ManuallyDrop::new(a.qp.complete(first).unwrap());
+        let unwinding = || a.qp.complete(second).unwrap().for_each(|done| assert_ne!(done.tag(), 0));
         assert!(catch_unwind(AssertUnwindSafe(unwinding)).is_err());
         assert_eq!(summary(a.qp.take_done()), [1, 2, 3].map(|tag| (tag, Outcome::Done)));
     });
