@@ -14,6 +14,8 @@ use crate::sys::{self, Deadline};
 
 /// The most that Linux allows by default.
 const BACKLOG: usize = 1024;
+/// How often a waiting listener checks that its device is still there.
+pub(crate) const DEVICE_CHECK: Duration = Duration::from_secs(1);
 
 impl CmId {
     /// Makes an id with a channel of its own, as the blocking calls need.
@@ -106,6 +108,7 @@ impl CmId {
 
     pub(crate) fn poll_request(&self, timeout: Duration) -> Result<Option<ConnectRequest>> {
         self.check_alone()?;
+        let removed = || explain::device_removed().with_operation("accept a connection");
         // Two threads take turns, so that none reads an event of a request that the other has yet to move.
         let deadline = Deadline::after(timeout);
         loop {
@@ -116,14 +119,13 @@ impl CmId {
                     request.id_mut().alone = true;
                     return Ok(Some(request));
                 }
-                Some(CmEventKind::DeviceRemoved) => {
-                    return Err(explain::device_removed().with_operation("accept a connection"));
-                }
+                Some(CmEventKind::DeviceRemoved) => return Err(removed()),
                 Some(_) => continue,
+                None if self.device_is_gone() => return Err(removed()),
                 None if deadline.passed() => return Ok(None),
                 None => drop(turn),
             }
-            sys::wait_readable([self.channel().as_fd()], deadline.left())
+            sys::wait_readable([self.channel().as_fd()], deadline.left().min(DEVICE_CHECK))
                 .map_err(|error| Error::os("accept a connection", &error))?;
         }
     }

@@ -91,6 +91,9 @@ impl EventChannel {
             let data = NonNull::new(terms.private_data.cast_mut());
             let is_request = event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST;
             let (key, active) = id::label(event.id);
+            if event.event == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
+                id::note_removal(event.id);
+            }
             let copied = Copied {
                 code: event.event,
                 status: event.status,

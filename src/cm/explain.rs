@@ -48,12 +48,15 @@ pub(super) fn unavailable(error: &io::Error) -> Error {
 struct Network {
     all: Vec<(String, IpAddr)>,
     rdma: Vec<String>,
+    idle_ipoib: Vec<String>,
 }
 
 impl Network {
     fn read() -> Self {
-        let rdma = Host::current().rdma_interfaces().into_iter().map(|interface| interface.name).collect();
-        Self { all: local_addresses(), rdma }
+        let host = Host::current();
+        let [rdma, idle_ipoib] = [host.rdma_interfaces(), host.idle_ipoib_interfaces()]
+            .map(|interfaces| interfaces.into_iter().map(|interface| interface.name).collect());
+        Self { all: local_addresses(), rdma, idle_ipoib }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {
@@ -78,10 +81,9 @@ impl Network {
             }
             usable => vec![format!("RDMA works on the networks of {usable}: use an address there")],
         };
-        advice.extend(Host::current().idle_ipoib_interfaces().iter().map(|interface| {
+        advice.extend(self.idle_ipoib.iter().map(|name| {
             format!(
-                "the IPoIB interface {} is down or has no address: bring it up with one on both hosts",
-                interface.name
+                "the IPoIB interface {name} is down or has no address: bring it up with one on both hosts"
             )
         }));
         advice.push("or connect by endpoint, which needs no IPoIB (the examples do so without -R)".into());

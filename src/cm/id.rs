@@ -1,5 +1,6 @@
 use std::ffi::c_int;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub(super) type NewPair<'pd> = QueuePair<'pd, Reliable, Unconnected>;
 
 /// In an id's context pointer, above its key: it asked for the connection.
 const ACTIVE: usize = 1 << 32;
+/// Likewise: an event has said that its device is being removed.
+const REMOVED: usize = 1 << 33;
 
 /// A listener, or one end of a connection: the RDMA counterpart of a socket.
 ///
@@ -56,11 +59,20 @@ pub(super) unsafe fn peer_addr(id: *mut sys::rdma_cm_id) -> Option<SocketAddr> {
         .filter(|peer| peer.port() != 0)
 }
 
+/// # Safety
+/// As for [`label`].
+pub(super) unsafe fn note_removal(id: *mut sys::rdma_cm_id) {
+    // SAFETY: the caller's promise; the field is the program's to use.
+    unsafe { (*id).context = (*id).context.map_addr(|label| label | REMOVED) }
+}
+
 /// What librdmacm knows of the device that an id is on.
 struct Place {
     name: String,
     /// The kernel's number, which tells a device from an earlier one of the same name.
     index: c_int,
+    /// In sysfs.
+    folder: PathBuf,
     port: u8,
     iwarp: bool,
 }
@@ -113,7 +125,7 @@ impl CmId {
 
     /// Changes the number that its events carry.
     pub fn set_key(&mut self, key: u32) {
-        self.relabel(|label| label & ACTIVE | key as usize);
+        self.relabel(|label| label & (ACTIVE | REMOVED) | key as usize);
     }
 
     fn relabel(&self, change: impl FnOnce(usize) -> usize) {
@@ -194,8 +206,8 @@ impl CmId {
     #[doc(alias = "rdma_listen")]
     pub fn listen(&mut self, backlog: usize) -> Result<()> {
         let address = self.local_addr().ok_or_else(|| Error::invalid("listen", "the id is not bound"))?;
-        // SAFETY: `locked` gives a live id.
         self.locked(|id| {
+            // SAFETY: `locked` gives a live id.
             sys::check(unsafe { sys::rdma_listen(id, backlog.try_into().unwrap_or(c_int::MAX)) })
         })
         .map_err(|error| explain::bind(address, &error))
@@ -211,8 +223,8 @@ impl CmId {
             return Err(Error::invalid(explain::connecting_to(Some(peer)), "nobody can listen on port 0"));
         }
         let mut raw = RawAddress::new(peer);
-        // SAFETY: `locked` gives a live id, and the address outlives the call.
         self.locked(|id| {
+            // SAFETY: `locked` gives a live id, and the address outlives the call.
             sys::check(unsafe {
                 sys::rdma_resolve_addr(id, ptr::null_mut(), raw.as_ptr(), milliseconds(timeout))
             })
@@ -327,6 +339,7 @@ impl CmId {
             Some(Place {
                 name: sys::text(&(*device).name),
                 index: sys::ibv_get_device_index(device),
+                folder: sys::text(&(*device).dev_path).into(),
                 port: (*id).port_num,
                 iwarp: (*device).transport_type == sys::IBV_TRANSPORT_IWARP,
             })
@@ -338,6 +351,19 @@ impl CmId {
                 "the id has no device until its address is resolved or a request arrives",
             )
             .with_help("on an unspecified or a loopback address, ask each request for its device")
+        })
+    }
+
+    /// Whether its device is being removed. Depending on the order in which the kernel's modules were
+    /// loaded, Soft-RoCE's event comes first, or only after every context has been closed.
+    pub(super) fn device_is_gone(&self) -> bool {
+        // SAFETY: `locked` gives a live id.
+        if self.locked(|id| unsafe { (*id).context.addr() }) & REMOVED != 0 {
+            return true;
+        }
+        // A process that has left sysfs behind, as by chroot, cannot tell.
+        self.place("").is_ok_and(|Place { folder, .. }| {
+            matches!(folder.try_exists(), Ok(false)) && folder.parent().is_some_and(|parent| parent.exists())
         })
     }
 
@@ -410,9 +436,19 @@ pub(super) fn out_of_turn(operation: &'static str, error: &io::Error) -> Error {
 
 impl Drop for CmId {
     fn drop(&mut self) {
+        let removed = self.device_is_gone();
         // SAFETY: the id is ours to destroy. Under the lock no event is unacknowledged, so the call does not wait for one.
         if self.locked(|id| unsafe { sys::rdma_destroy_id(id) }) != 0 {
             mem::forget(self.channel.clone());
+        }
+        if removed {
+            // librdmacm keeps its own context open, which holds the removal up, until it lists the devices.
+            // SAFETY: the list is freed once, and nothing in it is used.
+            unsafe {
+                if let Some(list) = NonNull::new(sys::rdma_get_devices(ptr::null_mut())) {
+                    sys::rdma_free_devices(list.as_ptr());
+                }
+            }
         }
     }
 }

@@ -45,13 +45,13 @@ mod id;
 mod request;
 
 pub(crate) use address::lookup;
-#[cfg(feature = "tokio")]
-pub(crate) use address::lookup_failure;
 pub use channel::EventChannel;
 pub use event::{CmEvent, CmEventKind};
 pub(crate) use explain::{device_removed, refused};
 pub use id::CmId;
 pub use request::ConnectRequest;
+#[cfg(feature = "tokio")]
+pub(crate) use {address::lookup_failure, blocking::DEVICE_CHECK};
 
 /// The most private data that a connection request carries.
 pub const MAX_CONNECT_DATA: usize = 56;

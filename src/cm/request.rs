@@ -67,9 +67,9 @@ impl ConnectRequest {
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         const OPERATION: &str = "refuse a connection";
         at_most(OPERATION, "the private data's length", private_data.len(), MAX_REJECT_DATA)?;
-        // SAFETY: `locked` gives a live id, and the data outlives the call.
         self.id
             .locked(|id| {
+                // SAFETY: `locked` gives a live id, and the data outlives the call.
                 sys::check(unsafe {
                     sys::rdma_reject(id, private_data.as_ptr().cast(), private_data.len() as u8)
                 })

@@ -81,11 +81,11 @@ impl Link {
         };
         let [event, completion] = ready.unwrap_or([true; 2]);
         let mut engine = self.engine();
+        engine.watched = false;
         self.bell.iter().filter(|_| completion).for_each(|bell| engine.answer(bell));
         if event {
             engine.read_events();
         }
-        engine.watched = false;
         engine.standby.drain(..).for_each(Waker::wake);
     }
 }

@@ -90,7 +90,7 @@ impl Listener {
                     return Ok(Some(Incoming { request, data, options: self.options.clone() }));
                 }
                 Err(_) => {
-                    drop(request.reject(b"this listener speaks only version 1 of safe-rdma's handshake"))
+                    drop(request.reject(b"this listener speaks only version 1 of the safe-rdma handshake"))
                 }
             }
         }

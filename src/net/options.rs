@@ -24,7 +24,7 @@ pub struct Options {
     pub(super) traffic_class: Option<u8>,
     pub(super) spin: Duration,
     pub(super) plain: bool,
-    pub(super) windows: bool,
+    pub(super) windows: Option<bool>,
     pub(super) max_parked: usize,
     pub(super) source: Option<SocketAddr>,
     pub(super) private_data: Vec<u8>,
@@ -46,7 +46,7 @@ impl Default for Options {
             traffic_class: None,
             spin: Duration::from_micros(200),
             plain: false,
-            windows: true,
+            windows: None,
             max_parked: 4 << 20,
             source: None,
             private_data: Vec::new(),
@@ -79,14 +79,15 @@ impl Options {
         ack_timeout: Duration;
         /// How often to resend, at most 7, which is the default. The connecting end's number holds for both.
         retries: u8;
-        /// The traffic class: on RoCE v2, the IP header's DSCP and ECN byte.
+        /// The traffic class: on RoCE v2, the IP header's DSCP and ECN byte. The connecting end's holds for both.
         traffic_class: u8;
         /// How long a wait polls before it sleeps. The default is 200 µs.
         spin: Duration;
         /// Leaves out the handshake and flow control, to talk to a program written in C or over iWARP.
         /// A message then waits in the adapter until the peer has posted a receive, and there are no loans.
         plain: bool;
-        /// Whether loans use memory windows where the adapter has them. They do by default.
+        /// Whether loans use memory windows, and not a registration each. The default is that of
+        /// [`QueuePairBuilder::windows`](crate::QueuePairBuilder::windows).
         windows: bool;
         /// While dropped loans that the peer has not settled hold this many bytes, lending waits. The
         /// default is 4 MiB.

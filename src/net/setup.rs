@@ -10,9 +10,9 @@ use super::stock::Stock;
 use super::wire::{CONTROL_RECEIVES, Greeting};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::completion::{CompletionChannel, CompletionQueue};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{ProtectionDomain, RemoteSlice};
-use crate::queue::{QueuePair, Receive, Reliable, Unconnected};
+use crate::queue::{QueuePair, QueuePairBuilder, Receive, Reliable, Unconnected};
 use crate::sys::Deadline;
 
 /// Buffers beyond the posted ones, for the messages that the program is working on.
@@ -29,6 +29,7 @@ impl Options {
     /// Our private data, if it fits in `room`.
     pub(super) fn greeting(&self, data: &[u8], room: usize) -> Result<Vec<u8>> {
         if self.plain {
+            at_most("set up a connection", "the private data's length", data.len(), room)?;
             return Ok(data.to_vec());
         }
         Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec() }
@@ -67,7 +68,8 @@ impl Options {
         };
         let builder =
             id.queue_pair(&domain).completion_queue(queue).send_depth(sends).receive_depth(receives);
-        let mut pair = builder.max_inline(0).retries(self.retries).windows(self.windows).build()?;
+        let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
+        let mut pair = builder.max_inline(0).retries(self.retries).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN };
         let mut stock = Stock::new(&domain, receives + SPARE, size)?;
         for _ in 0..receives {

@@ -7,9 +7,9 @@ use crate::memory::{Buffer, BufferPool, ProtectionDomain};
 
 /// Buffers of one size. It grows when all are in use, so holding on to messages never stalls a connection.
 pub(super) struct Stock {
-    domain: Arc<ProtectionDomain<'static>>,
+    pub(super) domain: Arc<ProtectionDomain<'static>>,
     pools: Vec<BufferPool>,
-    pub(super) size: usize,
+    size: usize,
 }
 
 impl Stock {

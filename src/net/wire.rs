@@ -104,6 +104,10 @@ impl Credits {
         self.held > 0
     }
 
+    pub(super) fn peer_is_stalled(&self) -> bool {
+        self.granted == 0
+    }
+
     /// The header for a send of this kind. [`sent`](Self::sent) follows if it was posted.
     pub(super) fn header(&self, kind: Kind) -> u32 {
         header(kind, self.owed)

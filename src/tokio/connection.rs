@@ -79,6 +79,7 @@ impl Connection {
     /// # Errors
     /// If they are too long, or the connection is over.
     pub async fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
+        tokio::task::coop::consume_budget().await;
         self.link.send_copy(unlimited(), bytes, None).await
     }
 

@@ -5,6 +5,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::ToSocketAddrs;
 
 use super::{Connection, Watched, lookup, watch};
+use crate::cm::DEVICE_CHECK;
 use crate::error::{Error, Result};
 use crate::net::{self, Incoming, Options};
 use crate::sys::Deadline;
@@ -55,11 +56,11 @@ impl Listener {
     /// [`DeviceGone`](crate::ErrorKind::DeviceGone).
     pub async fn next_request(&self) -> Result<Incoming> {
         loop {
-            let mut ready =
-                self.0.readable().await.map_err(|error| Error::os("accept a connection", &error))?;
+            let ready = tokio::time::timeout(DEVICE_CHECK, self.0.readable()).await.ok();
+            let ready = ready.transpose().map_err(|error| Error::os("accept a connection", &error))?;
             match self.0.get_ref().0.poll_request(Deadline::after(Duration::ZERO))? {
                 Some(request) => return Ok(request),
-                None => ready.clear_ready(),
+                None => ready.into_iter().for_each(|mut guard| guard.clear_ready()),
             }
         }
     }

@@ -5,7 +5,7 @@ use std::mem;
 use super::{Attempt, Blocked, Engine, RESERVED, State, closed};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, RemoteSlice};
-use crate::net::wire::Kind;
+use crate::net::wire::{Credits, Kind};
 use crate::queue::{Done, Invalidate, Loan};
 
 pub(in crate::net) const LEND: &str = "lend a buffer";
@@ -125,7 +125,12 @@ impl Engine {
         forced: bool,
     ) -> Attempt<Result<Buffer, Rejected<Buffer>>> {
         if matches!(self.slots.state(slot), State::Lent(_)) {
-            return Err(Blocked::on(slot, "the peer has not settled it"));
+            let reason = if self.credits.as_ref().is_some_and(Credits::peer_is_stalled) {
+                "the peer cannot settle it until this end receives the messages that are waiting"
+            } else {
+                "the peer has not settled it"
+            };
+            return Err(Blocked::on(slot, reason));
         }
         let lost = || self.over(RECLAIM).unwrap_or_else(|| closed("this end"));
         let lost = (!forced && self.is_over()).then(lost);

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use bytes::Buf;
 
-use super::{Attempt, Blocked, DETACHED, Engine, Farewell, closed};
+use super::{Attempt, Blocked, CONTROL, DETACHED, Engine, Farewell, closed};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Buffer, RemoteSlice};
 use crate::net::Received;
@@ -65,7 +65,7 @@ impl Engine {
         let posted = match loan {
             None => pair.post(message).map_err(Error::from),
             Some(loan) => pair.batch(2).and_then(|mut batch| {
-                batch.push(Bind::new(loan))?;
+                batch.push(Bind::new(loan).tag(CONTROL))?;
                 batch.push(message)?;
                 batch.submit()
             }),
@@ -84,15 +84,21 @@ impl Engine {
             return Ok(Err(super::loans::not_in_plain_mode()));
         }
         let kind = settled.map_or(Kind::Message, |_| Kind::Settling);
-        Ok(self.admit_message(bytes.len(), 0)?.and_then(|()| self.post_copy(kind, bytes, settled, None)))
+        match self.admit_message(bytes.len(), 0)?.and_then(|()| self.post_copy(kind, bytes, settled, None)) {
+            // Each acknowledgement gives a buffer back.
+            Err(error) if error.kind() == ErrorKind::MemoryLock && self.requests > 0 => {
+                Err(Blocked::general("earlier messages hold all the memory that may be pinned"))
+            }
+            posted => Ok(posted),
+        }
     }
 
     /// Takes in a finished receive.
     pub(super) fn arrived(&mut self, done: Done) {
-        let (header, written) = (done.immediate(), done.written());
+        let header = done.immediate().filter(|_| done.written().is_none());
         let Ok(buffer) = done.finish() else { return };
         self.established();
-        if let Err(cause) = self.accept_message(header.filter(|_| written.is_none()), buffer) {
+        if let Err(cause) = self.accept_message(header, buffer) {
             self.peer_misbehaved = true;
             self.fail(Error::new(ErrorKind::Protocol, "", format!("the peer broke the protocol: {cause}")));
         }
@@ -109,6 +115,9 @@ impl Engine {
         let (kind, count) = header.and_then(read_header).ok_or("it sent something that is not a message")?;
         credits.received(kind, count)?;
         let remote = match kind {
+            // Neither takes a credit, so nothing else would limit them.
+            Kind::Credits if count == 0 => return Err("it sent a credit message without credits"),
+            Kind::End if self.peer_finished => return Err("it ended the connection twice"),
             Kind::Credits | Kind::End => {
                 self.peer_finished |= kind == Kind::End;
                 self.repost(buffer);

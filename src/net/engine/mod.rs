@@ -19,7 +19,7 @@ use super::wire::{Credits, Greeting, Kind};
 use super::{Options, Received};
 use crate::cm::{CmEventKind, CmId};
 use crate::completion::{CompletionChannel, CompletionQueue};
-use crate::error::{Error, ErrorKind, Outcome, Rejected, Result};
+use crate::error::{Error, ErrorKind, Outcome, Rejected, Result, Status};
 use crate::memory::{Buffer, RemoteSlice};
 use crate::queue::{Done, Message, QueuePair, Read, Source, Write};
 use crate::sys::Deadline;
@@ -153,7 +153,7 @@ impl Engine {
                 Err(error) => return self.end(error),
             }
         }
-        if matches!(self.phase, Phase::Open) {
+        if matches!(self.phase, Phase::Open) && self.fault.is_none() {
             self.post_owed();
         }
         if let Some(error) = self.fault.take() {
@@ -172,6 +172,7 @@ impl Engine {
     pub(crate) fn tick(&mut self) -> Duration {
         if self.next_probe.passed() {
             self.next_probe = Deadline::after(self.keepalive);
+            self.fail_if(self.stock.domain.context().core.check_present(""));
             self.read_events();
             self.probe();
         }
@@ -216,14 +217,17 @@ impl Engine {
         }
     }
 
-    /// Reads the connection manager's events.
+    /// Reads the connection manager's events, unless a thread sleeps on them: it would sleep on.
     pub(crate) fn read_events(&mut self) {
+        if self.watched {
+            return;
+        }
         while let Some(event) =
             self.id.as_ref().and_then(|id| id.channel().next_event(Duration::ZERO).transpose())
         {
             match event.map(|event| event.kind) {
                 Ok(CmEventKind::Established) => self.established(),
-                Ok(CmEventKind::Disconnected) => self.phase = Phase::Draining(Deadline::after(GRACE)),
+                Ok(CmEventKind::Disconnected) => self.enter(Phase::Draining(Deadline::after(GRACE))),
                 Ok(CmEventKind::DeviceRemoved) => self.fail(crate::cm::device_removed()),
                 Ok(CmEventKind::Failed(error)) | Err(error) => return self.fail(error),
                 Ok(_) => {}
@@ -233,9 +237,14 @@ impl Engine {
 
     fn established(&mut self) {
         if matches!(self.phase, Phase::Starting(_)) {
-            self.phase = Phase::Open;
-            self.slots.wake_general();
+            self.enter(Phase::Open);
         }
+    }
+
+    /// Wakes the driver too, because each phase has its own clock.
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.slots.wake_all();
     }
 
     fn fail(&mut self, error: Error) {
@@ -264,6 +273,7 @@ impl Engine {
             slot => match self.slots.state(slot as usize) {
                 State::InFlight { read } => {
                     (self.requests, self.reads) = (self.requests - 1, self.reads - usize::from(*read));
+                    self.undelivered |= !done.outcome().is_done() && !self.slots.is_owned(slot as usize);
                     self.slots.finish(slot as usize, State::Finished(done));
                 }
                 _ => self.invalidated(slot as usize, Some(&done)),
@@ -394,6 +404,7 @@ impl Engine {
             return Ok((over.map_or(Ok(()), Err), None));
         };
         let outcome = match (done.outcome(), over) {
+            (Outcome::Failed(Status::RETRY_EXCEEDED), Some(error)) => Err(error),
             (Outcome::Done | Outcome::Failed(_), _) | (_, None) => {
                 done.check().map_err(|error| error.with_operation(operation))
             }
@@ -408,6 +419,10 @@ impl Engine {
         match self.slots.state(slot) {
             State::InFlight { .. } if !over => self.slots.disown(slot),
             State::Lent(_) => self.park(slot),
+            State::Finished(done) => {
+                self.undelivered |= !done.outcome().is_done();
+                self.slots.release(slot);
+            }
             _ => drop(self.slots.release(slot)),
         }
     }
