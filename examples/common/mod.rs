@@ -1,15 +1,22 @@
 //! What `write_bw` and `pingpong` share: the command line, and finding the peer.
 
 pub mod cli;
+pub mod cm;
 pub mod tcp;
 
-use std::time::Duration;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
 use std::{error, fmt, panic, thread};
 
 use safe_rdma::{Context, Port};
 
 pub type Failure = Box<dyn error::Error + Send + Sync>;
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// How long a client keeps trying a server that may have been started a moment before it.
+const GRACE: Duration = Duration::from_secs(2);
+/// The pause between two such tries, and between a server's looks for a client.
+const NAP: Duration = Duration::from_millis(10);
 
 /// Which end of the connection this is. The client speaks first.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,34 +47,39 @@ pub fn garbled(expected: &str, message: &[u8]) -> Failure {
     format!("the peer sent \"{}\" in place of {expected}", message.escape_ascii()).into()
 }
 
-/// Opens the device and the port that the flags name, or else the first active ones.
-pub fn open(device: Option<&str>, port: Option<u8>) -> Result<(Context, Port)> {
+/// Opens the device and the port that the flags name, or else the first active ones. A `size` that
+/// the port cannot carry is refused here, before any memory is taken for it.
+pub fn open(device: Option<&str>, port: Option<u8>, size: usize) -> Result<(Context, Port)> {
     let context = device.map_or_else(Context::open_default, Context::open)?;
     let port = port.map_or_else(|| context.active_port(), |number| context.port(number))?;
-    Ok((context, port))
-}
-
-/// Refuses a size that `port` cannot carry, before any memory is taken for it.
-pub fn check_size(size: usize, port: &Port) -> Result<()> {
     match port.max_message_size() {
         most if size > most => {
             Err(format!("{size} bytes is more than the device's longest message, {most}").into())
         }
-        _ => Ok(()),
+        _ => Ok((context, port)),
     }
 }
 
-/// Runs both ends in this process. If both fail, the error is that of the end that failed first.
+fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    Ok((host, port).to_socket_addrs().map_err(|error| format!("cannot find {host:?}: {error}"))?.collect())
+}
+
+/// Runs both ends in this process. If one fails only because the other has gone, the error is the other's.
 pub fn both_ends<T>(
-    server: impl FnOnce() -> Result<()> + Send,
+    server: impl FnOnce() -> Result<()> + Send + 'static,
     client: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    thread::scope(|scope| {
-        let server = scope.spawn(server);
-        let client = client();
-        match (client, server.join().unwrap_or_else(|cause| panic::resume_unwind(cause))) {
-            (Err(error), Err(cause)) if error.is::<PeerGone>() => Err(cause),
-            (client, server) => client.and_then(|value| server.map(|()| value)),
+    let server = thread::spawn(server);
+    let (client, ended) = (client(), Instant::now());
+    // A server may still be waiting for a client that failed before it connected.
+    while client.is_err() && !server.is_finished() {
+        if ended.elapsed() > GRACE {
+            return client;
         }
-    })
+        thread::sleep(NAP);
+    }
+    match server.join().unwrap_or_else(|cause| panic::resume_unwind(cause)) {
+        Err(error) if client.is_ok() || !error.is::<PeerGone>() => Err(error),
+        _ => client,
+    }
 }

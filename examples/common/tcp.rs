@@ -1,27 +1,31 @@
 //! The TCP connection over which two programs tell each other where their queue pairs are.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Failure, PeerGone, Result, timed_out};
+use super::{Failure, GRACE, NAP, PeerGone, Result, Role, addresses, timed_out};
 
-/// How long a client keeps trying a server that may have been started a moment before it.
-const GRACE: Duration = Duration::from_secs(2);
-const NAP: Duration = Duration::from_millis(10);
-
-pub struct Tcp(TcpStream);
+pub struct Tcp {
+    stream: TcpStream,
+    pub role: Role,
+}
 
 impl Tcp {
-    fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
+    /// Connects to `host`, or without one waits for a client.
+    pub fn new(host: Option<&str>, port: u16, timeout: Duration) -> Result<Self> {
+        host.map_or_else(|| Self::accept(port, timeout), |host| Self::connect(host, port, timeout))
+    }
+
+    fn over(stream: TcpStream, role: Role, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(timeout))?;
-        Ok(Self(stream))
+        Ok(Self { stream, role })
     }
 
     /// Waits for one client, on IPv4 and IPv6.
-    pub fn accept(port: u16, timeout: Duration) -> Result<Self> {
+    fn accept(port: u16, timeout: Duration) -> Result<Self> {
         let (listeners, port) =
             listen(port).map_err(|error| format!("cannot listen on port {port}: {error}"))?;
         eprintln!("Waiting for a client on TCP port {port}");
@@ -29,7 +33,7 @@ impl Tcp {
         while start.elapsed() < timeout {
             for listener in &listeners {
                 match listener.accept() {
-                    Ok((stream, _)) => return Self::new(stream, timeout),
+                    Ok((stream, _)) => return Self::over(stream, Role::Server, timeout),
                     Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(NAP),
                     Err(error) => return Err(format!("cannot accept a client: {error}").into()),
                 }
@@ -39,16 +43,14 @@ impl Tcp {
     }
 
     /// Connects to the first address of `host` that answers.
-    pub fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
-        let addresses = (host, port).to_socket_addrs();
-        let addresses: Vec<_> =
-            addresses.map_err(|error| format!("cannot find {host:?}: {error}"))?.collect();
+    fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
+        let addresses = addresses(host, port)?;
         let start = Instant::now();
         loop {
             let mut error = io::Error::from(ErrorKind::AddrNotAvailable);
             for address in &addresses {
                 match TcpStream::connect_timeout(address, timeout / addresses.len() as u32) {
-                    Ok(stream) => return Self::new(stream, timeout),
+                    Ok(stream) => return Self::over(stream, Role::Client, timeout),
                     Err(other) if error.kind() != ErrorKind::ConnectionRefused => error = other,
                     Err(_) => {}
                 }
@@ -74,21 +76,21 @@ impl Tcp {
             io::Result::Ok((listener.accept()?.0, client))
         };
         let (server, client) = connect().map_err(|error| format!("cannot connect to 127.0.0.1: {error}"))?;
-        Ok((Self::new(server, timeout)?, Self::new(client, timeout)?))
+        Ok((Self::over(server, Role::Server, timeout)?, Self::over(client, Role::Client, timeout)?))
     }
 
     /// Writes `message` in one call, since the C programs read it in one.
     pub fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.0.write_all(message).map_err(broken)
+        self.stream.write_all(message).map_err(broken)
     }
 
     /// Appends to `inbox` what has arrived or arrives within `wait`, which may be nothing.
     pub fn receive(&mut self, inbox: &mut Vec<u8>, wait: Duration) -> Result<()> {
-        self.0.set_read_timeout(Some(wait).filter(|wait| !wait.is_zero()))?;
-        self.0.set_nonblocking(wait.is_zero())?;
+        self.stream.set_read_timeout(Some(wait).filter(|wait| !wait.is_zero()))?;
+        self.stream.set_nonblocking(wait.is_zero())?;
         let mut bytes = [0; 256];
-        let outcome = self.0.read(&mut bytes);
-        self.0.set_nonblocking(false)?;
+        let outcome = self.stream.read(&mut bytes);
+        self.stream.set_nonblocking(false)?;
         match outcome {
             Ok(0) => return Err(PeerGone.into()),
             Ok(count) => inbox.extend(&bytes[..count]),

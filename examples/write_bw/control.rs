@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crate::common::tcp::Tcp;
 use crate::common::{Result, Role, garbled, timed_out};
 use crate::memory::Target;
+use crate::messages::Messages;
 use crate::wire::{Form, Key};
 
 /// What this program sends to another of its kind while it writes. No key starts with it.
@@ -13,10 +14,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub enum Link {
     Tcp(Tcp),
+    Cm(Box<Messages>),
 }
 
 pub struct Control {
-    pub link: Link,
+    link: Link,
     pub role: Role,
     pub form: Form,
     /// Whether the peer is this program, and so sends and understands heartbeats.
@@ -35,6 +37,7 @@ impl Control {
     fn send(&mut self, message: &[u8]) -> Result<()> {
         match &mut self.link {
             Link::Tcp(tcp) => tcp.send(message),
+            Link::Cm(messages) => messages.send(message, &mut self.inbox),
         }
     }
 
@@ -43,6 +46,7 @@ impl Control {
         let before = self.inbox.len();
         match &mut self.link {
             Link::Tcp(tcp) => tcp.receive(&mut self.inbox, wait)?,
+            Link::Cm(messages) => messages.receive(&mut self.inbox, wait)?,
         }
         Ok(self.inbox.len() > before)
     }
@@ -113,11 +117,16 @@ impl Control {
         if self.own_kind {
             self.send(&[HEARTBEAT])?;
         }
+        self.check()
+    }
+
+    /// Fails if the peer is gone.
+    pub fn check(&mut self) -> Result<()> {
         while self.receive(Duration::ZERO)? {
             self.skip_heartbeats();
-            // A peer that has finished sends one message and waits.
+            // A peer that is ahead sends one message and waits.
             if self.inbox.len() > Form::WithGid.len() {
-                return Err(garbled("the end of its writes", &self.inbox));
+                return Err(garbled("a single message", &self.inbox));
             }
         }
         Ok(())
@@ -125,10 +134,11 @@ impl Control {
 
     /// Ends a finished test. What the peer does from here on no longer matters.
     pub fn close(mut self) {
-        // perftest writes this too, and fails if the connection has been reset by then.
-        if self.form != Form::Binary && self.send(b"done\0").is_ok() {
-            self.timeout = self.timeout.min(Duration::from_secs(1));
-            let _ = self.expect(5, false);
-        }
+        self.timeout = self.timeout.min(Duration::from_secs(1));
+        let _ = match &mut self.link {
+            // perftest writes this too, and fails if the connection has been reset by then.
+            Link::Tcp(tcp) => tcp.send(b"done\0").and_then(|()| self.expect(5, false)),
+            Link::Cm(messages) => messages.settle(0, &mut self.inbox),
+        };
     }
 }

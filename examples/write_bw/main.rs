@@ -6,18 +6,20 @@ mod common;
 mod control;
 mod measure;
 mod memory;
+mod messages;
 mod options;
 mod plot;
 mod pump;
+mod rate;
 mod report;
 mod session;
 mod wire;
 
 use std::process::ExitCode;
 
+use common::cm::Origin;
 use common::tcp::Tcp;
-use common::{Result, Role};
-use control::{Control, Link};
+use common::{Result, both_ends};
 use options::Options;
 use report::Report;
 use session::Session;
@@ -26,29 +28,35 @@ fn main() -> ExitCode {
     common::cli::main(|options: Options| {
         options.check()?;
         let mut report = Report::new(&options)?;
-        let outcome = over_tcp(&options, &mut report);
+        let outcome = run(&options, &mut report);
         // The sizes that were measured before a failure are still reported.
         let finished = report.finish(outcome.is_ok());
         outcome.and(finished)
     })
 }
 
-fn over_tcp(options: &Options, report: &mut Report) -> Result<()> {
-    let (context, port) = common::open(options.device.as_deref(), options.device_port)?;
-    common::check_size(options.largest(), &port)?;
-    let run = |tcp, role, report: &mut Report| {
-        let control = Control::new(Link::Tcp(tcp), role, options.timeout);
-        Session::connect(options, &context, &port, control)?.run(report)
-    };
-    match &options.host {
-        _ if options.loopback => {
-            let (server, client) = Tcp::pair(options.timeout)?;
-            common::both_ends(
-                || run(server, Role::Server, &mut Report::silent(options)),
-                || run(client, Role::Client, report),
+fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let place = common::open(options.device.as_deref(), options.device_port, options.largest())?;
+    let (host, timeout, copy) = (options.host.as_deref(), options.timeout, options.clone());
+    match (options.rdma_cm, options.loopback) {
+        (true, true) => {
+            let (server, client) = Origin::pair(&place.1)?;
+            both_ends(
+                move || Session::over_cm(&copy, server)?.run(&mut Report::silent(&copy)),
+                || Session::over_cm(options, client)?.run(report),
             )
         }
-        Some(host) => run(Tcp::connect(host, options.port, options.timeout)?, Role::Client, report),
-        None => run(Tcp::accept(options.port, options.timeout)?, Role::Server, report),
+        (true, false) => Session::over_cm(options, Origin::new(host, options.port)?)?.run(report),
+        (false, true) => {
+            let ((server, client), same_place) = (Tcp::pair(timeout)?, place.clone());
+            both_ends(
+                move || Session::over_tcp(&copy, same_place, server)?.run(&mut Report::silent(&copy)),
+                || Session::over_tcp(options, place, client)?.run(report),
+            )
+        }
+        (false, false) => {
+            session::try_settings(options, &place)?;
+            Session::over_tcp(options, place, Tcp::new(host, options.port, timeout)?)?.run(report)
+        }
     }
 }

@@ -8,6 +8,7 @@ use safe_rdma::{CompletionQueue, RemoteSlice, Scratch, Source};
 use crate::common::{Result, timed_out};
 use crate::options::Options;
 use crate::pump::{self, Lane, Shape};
+use crate::rate::{Sample, peak_rate, rate};
 use crate::report::Row;
 
 /// How often the caller gets to look after the peer and the progress bar.
@@ -16,18 +17,6 @@ const TICK: Duration = Duration::from_millis(100);
 const STRETCH: Duration = Duration::from_millis(1);
 /// With -D: more writes than any run posts, yet few enough to add up over every lane.
 const ENDLESS: u64 = 1 << 49;
-
-/// A count of writes, and when it was reached.
-#[derive(Clone, Copy)]
-struct Sample {
-    time: Duration,
-    writes: u64,
-}
-
-/// Writes per second between two samples.
-fn rate(from: Sample, to: Sample) -> f64 {
-    (to.writes - from.writes) as f64 / (to.time - from.time).as_secs_f64().max(1e-9)
-}
 
 /// The part of a timed run that counts. As in perftest, it leaves out a quarter at each end,
 /// rounded down to whole seconds. It is stretched until it holds a completion.
@@ -131,27 +120,4 @@ pub fn measure<S: Source + Copy>(
     };
     let peak = wants_peak.then(|| peak_rate(&posts, &completions).max(rate(from, to)));
     Ok(Row { size, iterations: to.writes - from.writes, peak_rate: peak, rate: rate(from, to) })
-}
-
-/// The highest rate from any post to any completion that covers it, which is perftest's peak.
-///
-/// Trying every pair would take quadratic time. Each pass here finds the pair that is furthest
-/// ahead of the best rate so far, and takes that pair's rate, until none is ahead.
-fn peak_rate(posts: &[Sample], completions: &[Sample]) -> f64 {
-    let mut best = 0.0;
-    loop {
-        let lead = |sample: Sample| sample.writes as f64 - best * sample.time.as_secs_f64();
-        let mut later = posts.iter().copied().peekable();
-        let mut from = posts[0];
-        let pairs = completions.iter().map(|&to| {
-            while let Some(post) = later.next_if(|post| post.writes < to.writes) {
-                from = if lead(post) < lead(from) { post } else { from };
-            }
-            (lead(to) - lead(from), rate(from, to))
-        });
-        match pairs.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((_, rate)) if rate > best => best = rate,
-            _ => return best,
-        }
-    }
 }

@@ -11,7 +11,7 @@ use crate::common::{Result, cli};
 /// Measures RDMA write bandwidth. Either end can be perftest's ib_write_bw.
 ///
 /// Give both ends the same -s, -a, -q, -b and -R.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = "write_bw", version, args_override_self = true)]
 pub struct Options {
     /// The server's name or address. Without one, this is the server
@@ -80,6 +80,9 @@ pub struct Options {
     /// Report Gb/s instead of MiB/s
     #[arg(long = "report_gbits", alias = "report-gbits")]
     pub gigabits: bool,
+    /// Connect through rdma_cm, which picks the device, the GID and the MTU from the address
+    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
+    pub rdma_cm: bool,
     /// Compare the bytes that arrived with those that were written. Both ends must be this program
     #[arg(long)]
     pub verify: bool,

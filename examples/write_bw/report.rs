@@ -43,8 +43,8 @@ impl Row {
 #[derive(Clone)]
 pub struct Setup {
     pub device: String,
-    pub port: Port,
-    pub mtu: Mtu,
+    /// `None` where rdma_cm chooses them.
+    pub path: Option<(Port, Mtu)>,
     pub own_kind: bool,
     pub verify: bool,
 }
@@ -106,16 +106,14 @@ impl<'a> Report<'a> {
     }
 
     pub fn start(&mut self, setup: Setup) -> Result<()> {
-        let (options, Setup { device, port, mtu, .. }) = (self.options, &setup);
+        let (options, device) = (self.options, setup.device.escape_debug());
         let ways = if options.bidirectional { ", both ways" } else { "" };
         let peer = if options.loopback { String::new() } else { format!(" of {}", setup.peer()) };
         self.print(format!("RDMA write bandwidth{ways}: {}{peer}", self.role()))?;
-        self.print(format!(
-            "{} port {}, {}, MTU {mtu}",
-            device.escape_debug(),
-            port.number(),
-            port.link_layer()
-        ))?;
+        self.print(match &setup.path {
+            Some((port, mtu)) => format!("{device} port {}, {}, MTU {mtu}", port.number(), port.link_layer()),
+            None => format!("{device} through rdma_cm"),
+        })?;
         if self.role() != "server" || options.bidirectional {
             let Options { queue_pairs, list, inline, .. } = options;
             let (depth, every) = (options.depth(), options.signal_every());
@@ -187,8 +185,9 @@ impl<'a> Report<'a> {
             "role": self.role(),
             "peer": setup.peer(),
             "device": setup.device,
-            "port": setup.port.number(),
-            "mtu": setup.mtu.bytes(),
+            "port": setup.path.as_ref().map(|(port, _)| port.number()),
+            "mtu": setup.path.as_ref().map(|(_, mtu)| mtu.bytes()),
+            "rdma_cm": options.rdma_cm,
             "queue_pairs": options.queue_pairs,
             "depth": options.depth(),
             "signal_every": options.signal_every(),

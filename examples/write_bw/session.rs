@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use bytes::Buf;
+use safe_rdma::cm::CmId;
 use safe_rdma::{
     CompletionQueue, Context, Frozen, LinkLayer, Mtu, Port, ProtectionDomain, QueuePair, QueuePairBuilder,
 };
 
+use crate::common::cm::{self, NewPair, Origin};
+use crate::common::tcp::Tcp;
 use crate::common::{Result, Role, garbled};
-use crate::control::Control;
+use crate::control::{Control, Link};
 use crate::measure::measure;
 use crate::memory::{self, Target};
+use crate::messages::Messages;
 use crate::options::Options;
 use crate::pump::Lane;
 use crate::report::{Report, Row, Setup};
@@ -21,6 +25,8 @@ const SAME_FLAGS: &str = "give both ends the same -s, -a, -q and -b";
 pub struct Session<'a> {
     options: &'a Options,
     lanes: Vec<Lane>,
+    /// With -R, the lanes' connections, which end when they are dropped.
+    ids: Vec<CmId>,
     queue: Arc<CompletionQueue<'static>>,
     domain: Arc<ProtectionDomain<'static>>,
     control: Control,
@@ -32,46 +38,76 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Agrees on terms with the peer, and connects the queue pairs.
-    pub fn connect(
-        options: &'a Options,
-        context: &Context,
-        port: &Port,
-        mut control: Control,
-    ) -> Result<Self> {
-        let (page, mtu) = greet(&mut control, options.mtu.unwrap_or(Mtu::MAX).min(port.mtu()))?;
+    /// Agrees on terms with the peer.
+    fn new(options: &'a Options, context: Context, port: Option<Port>, mut control: Control) -> Result<Self> {
+        let most = port.as_ref().map_or(Mtu::MAX, |port| port.mtu().min(options.mtu.unwrap_or(Mtu::MAX)));
+        let (page, mtu) = greet(&mut control, most)?;
         let verify = compare_terms(&mut control, options)?;
-        let setup = Setup {
-            device: context.name().into(),
-            port: port.clone(),
-            mtu,
-            own_kind: control.own_kind,
-            verify,
-        };
-
-        let context = Arc::new(context.clone());
-        let count = usize::from(options.queue_pairs);
-        let writes = control.role == Role::Client || options.bidirectional;
-        let depth = if writes { options.depth() } else { 1 };
-        let queue = Arc::new(CompletionQueue::new(&context, count * (depth + 1))?);
+        let (device, path) = (context.name().into(), port.map(|port| (port, mtu)));
+        let setup = Setup { device, path, own_kind: control.own_kind, verify };
+        let (context, count) = (Arc::new(context), usize::from(options.queue_pairs));
+        let queue = Arc::new(CompletionQueue::new(&context, count * (depth(options, control.role) + 1))?);
         let domain = Arc::new(ProtectionDomain::new(&context)?);
-        let builder = QueuePair::builder(&domain)
-            .completion_queue(&queue)
-            .port(port.number())
-            .mtu(mtu)
-            .send_depth(depth)
-            .receive_depth(0)
-            .max_inline(options.inline)
-            .windows(false);
-        let (lanes, ours, theirs) = (Vec::new(), Vec::new(), Vec::new());
-        let mut session = Self { options, lanes, queue, domain, control, ours, theirs, page, setup };
+        let (lanes, ids, ours, theirs) = Default::default();
+        let mut session = Self { options, lanes, ids, queue, domain, control, ours, theirs, page, setup };
         // perftest asks once where to write, so it gets room for the largest size now.
         if !session.control.own_kind {
             session.control.watched = session.target(options.largest())?;
         }
-        session.connect_by_keys(builder)?;
-        session.confirm_keys()?;
         Ok(session)
+    }
+
+    /// Connects the queue pairs by exchanging their keys.
+    pub fn over_tcp(options: &'a Options, (context, port): (Context, Port), tcp: Tcp) -> Result<Self> {
+        let (role, with_gid) =
+            (tcp.role, port.link_layer() == LinkLayer::ETHERNET || options.gid_index.is_some());
+        let mut control = Control::new(Link::Tcp(tcp), role, options.timeout);
+        control.form = if with_gid { Form::WithGid } else { Form::Short };
+        let mut session = Self::new(options, context, Some(port.clone()), control)?;
+        let mtu = session.setup.path.as_ref().map_or(Mtu::MAX, |path| path.1);
+        let builder = || placed(options, &session.domain, &port).mtu(mtu).completion_queue(&session.queue);
+        let pairs = (0..options.queue_pairs).map(|index| lane_pair(options, role, builder(), index));
+        for pair in pairs.collect::<Result<Vec<_>>>()? {
+            if role == Role::Client {
+                session.announce(Key::new(&pair.endpoint()?))?;
+            }
+            let theirs = session.control.receive_key()?;
+            // The server connects before it answers, which gives it the GID that fits the client's.
+            let pair = pair.connect(&theirs.endpoint()?)?;
+            if role == Role::Server {
+                session.announce(Key::new(&pair.endpoint()?))?;
+            }
+            session.theirs.push(theirs);
+            session.lanes.push(Lane::new(pair));
+        }
+        session.confirm_keys()
+    }
+
+    /// Makes one connection for the exchange, then one for each queue pair.
+    pub fn over_cm(options: &'a Options, mut origin: Origin) -> Result<Self> {
+        let messages = Messages::connect(&mut origin, options.timeout)?;
+        cm::note_device(&messages.id, options.device.as_deref());
+        let (role, context) = (origin.role(), messages.id.context()?);
+        let control = Control::new(Link::Cm(Box::new(messages)), role, options.timeout);
+        let mut session = Self::new(options, context, None, control)?;
+        session.control.exchange_keys(&Key::default())?;
+        for index in 0..options.queue_pairs {
+            let builder = |id: &CmId| id.queue_pair(&session.domain).completion_queue(&session.queue);
+            let build = |id: &CmId| Ok((lane_pair(options, role, builder(id), index)?, ()));
+            let (id, pair, ()) = origin.connect(options.timeout, build, || session.control.check())?;
+            session.ids.push(id);
+            session.lanes.push(Lane::new(pair));
+        }
+        // A client with more queue pairs is now refused, instead of left waiting.
+        drop(origin);
+        session.control.exchange_keys(&Key::default())?;
+        for index in 0..session.lanes.len() {
+            let key = Key::new(&session.lanes[index].pair.endpoint()?);
+            let key = with_slot(key, session.control.watched.as_ref(), index)?;
+            session.theirs.push(session.control.exchange_keys(&key)?);
+            session.ours.push(key);
+        }
+        session.confirm_keys()
     }
 
     fn writes(&self) -> bool {
@@ -86,31 +122,6 @@ impl<'a> Session<'a> {
             .transpose()
     }
 
-    fn connect_by_keys(&mut self, mut builder: QueuePairBuilder<'static>) -> Result<()> {
-        let with_gid =
-            self.setup.port.link_layer() == LinkLayer::ETHERNET || self.options.gid_index.is_some();
-        self.control.form = if with_gid { Form::WithGid } else { Form::Short };
-        if let Some(index) = self.options.gid_index {
-            builder = builder.gid_index(index);
-        }
-        for index in 0..usize::from(self.options.queue_pairs) {
-            builder = builder.key(index as u32);
-            let (pair, client) = (builder.build()?, self.control.role == Role::Client);
-            if client {
-                self.announce(Key::new(&pair.endpoint()?))?;
-            }
-            let theirs = self.control.receive_key()?;
-            // The server connects before it answers, which gives it the GID that fits the client's.
-            let pair = pair.connect(&theirs.endpoint()?)?;
-            if !client {
-                self.announce(Key::new(&pair.endpoint()?))?;
-            }
-            self.theirs.push(theirs);
-            self.lanes.push(Lane::new(pair));
-        }
-        Ok(())
-    }
-
     /// Sends the key of the next queue pair.
     fn announce(&mut self, key: Key) -> Result<()> {
         let key = with_slot(key, self.control.watched.as_ref(), self.ours.len())?;
@@ -119,14 +130,14 @@ impl<'a> Session<'a> {
     }
 
     /// perftest sends every key again, then the first once more. That shows up a peer with another -q.
-    fn confirm_keys(&mut self) -> Result<()> {
+    fn confirm_keys(mut self) -> Result<Self> {
         for index in (0..self.ours.len()).chain([0]) {
             let number = self.control.exchange_keys(&self.ours[index])?.number;
             if self.theirs.iter().position(|key| key.number == number) != Some(index) {
                 return Err(format!("the peer has another number of queue pairs; {SAME_FLAGS}").into());
             }
         }
-        Ok(())
+        Ok(self)
     }
 
     /// Returns once the peer has got this far.
@@ -237,6 +248,38 @@ impl<'a> Session<'a> {
             _ => Err(format!("the peer's figures are not those of this test; {SAME_FLAGS}").into()),
         }
     }
+}
+
+/// An end that does not write needs next to no send queue.
+fn depth(options: &Options, role: Role) -> usize {
+    if role == Role::Client || options.bidirectional { options.depth() } else { 1 }
+}
+
+fn placed(
+    options: &Options,
+    domain: &Arc<ProtectionDomain<'static>>,
+    port: &Port,
+) -> QueuePairBuilder<'static> {
+    options
+        .gid_index
+        .into_iter()
+        .fold(QueuePair::builder(domain).port(port.number()), QueuePairBuilder::gid_index)
+}
+
+fn lane_pair(
+    options: &Options,
+    role: Role,
+    builder: QueuePairBuilder<'static>,
+    index: u16,
+) -> Result<NewPair> {
+    let builder = builder.key(index.into()).send_depth(depth(options, role)).receive_depth(0);
+    Ok(builder.max_inline(options.inline).windows(false).build()?)
+}
+
+/// Makes a queue pair and drops it, so that a bad setting shows before the wait for the peer.
+pub fn try_settings(options: &Options, (context, port): &(Context, Port)) -> Result<()> {
+    let domain = Arc::new(ProtectionDomain::new(Arc::new(context.clone()))?);
+    lane_pair(options, Role::Server, placed(options, &domain, port), 0).map(drop)
 }
 
 fn with_slot(key: Key, target: Option<&Target>, index: usize) -> Result<Key> {

@@ -175,12 +175,7 @@ pub fn encode_row(row: Row, unit: f64) -> [u64; 5] {
 pub fn decode_row([size, iterations, figures @ ..]: [u64; 5]) -> Option<Row> {
     let [peak, average, millions] = figures.map(f64::from_bits);
     let rate = millions * 1e6;
-    let peak_rate = (peak != 0.0).then(|| rate * peak / average);
-    let plausible = |rate: f64| (0.0..1e15).contains(&rate);
-    (size <= 1 << 32 && plausible(rate) && peak_rate.is_none_or(plausible)).then_some(Row {
-        size: size as usize,
-        iterations,
-        peak_rate,
-        rate,
-    })
+    let plausible = |rate: &f64| (0.0..1e15).contains(rate);
+    let peak_rate = Some(rate * peak / average).filter(|rate| peak != 0.0 && plausible(rate));
+    (size <= 1 << 32 && plausible(&rate)).then_some(Row { size: size as usize, iterations, peak_rate, rate })
 }

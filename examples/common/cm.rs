@@ -1,0 +1,117 @@
+//! Connecting queue pairs through rdma_cm.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use safe_rdma::cm::{CmEventKind, CmId};
+use safe_rdma::{ErrorKind, GidType, Port, QueuePair, Reliable, Unconnected};
+
+use super::{GRACE, NAP, PeerGone, Result, Role, addresses, timed_out};
+
+pub type NewPair = QueuePair<'static, Reliable, Unconnected>;
+
+/// Where connections come from.
+pub enum Origin {
+    Server(Vec<CmId>),
+    Client(Vec<SocketAddr>),
+}
+
+impl Origin {
+    /// A client of `host`, or without one a server on IPv4 and IPv6.
+    pub fn new(host: Option<&str>, port: u16) -> Result<Self> {
+        if let Some(host) = host {
+            return Ok(Self::Client(addresses(host, port)?));
+        }
+        let first = match CmId::listening((Ipv6Addr::UNSPECIFIED, port)) {
+            Err(error) if error.kind() != ErrorKind::AddressInUse => {
+                CmId::listening((Ipv4Addr::UNSPECIFIED, port))
+            }
+            outcome => outcome,
+        }?;
+        let port = first.local_addr().map_or(port, |address| address.port());
+        // This succeeds only where the IPv6 listener does not take IPv4 too (net.ipv6.bindv6only).
+        let second = CmId::listening((Ipv4Addr::UNSPECIFIED, port));
+        eprintln!("Waiting for a client on rdma_cm port {port}");
+        Ok(Self::Server([first].into_iter().chain(second).collect()))
+    }
+
+    /// A server and its client, at an IP address of `port`.
+    pub fn pair(port: &Port) -> Result<(Self, Self)> {
+        let routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let gids = port.gids()?.into_iter().filter(|entry| entry.gid_type == GidType::ROCE_V2);
+        let ip = gids.map(|entry| entry.gid.to_ip()).find(routable).ok_or(
+            "--loopback with -R needs a RoCE port with an IP address; leave out -R, or start a server and a client",
+        )?;
+        let listener = CmId::listening((ip, 0))?;
+        let client = Self::Client(listener.local_addr().into_iter().collect());
+        Ok((Self::Server(vec![listener]), client))
+    }
+
+    pub fn role(&self) -> Role {
+        if matches!(self, Self::Client(_)) { Role::Client } else { Role::Server }
+    }
+
+    /// Makes one connection. `build` makes the queue pair, and what goes with it, once the device
+    /// is known. A server calls `waiting` while no request has come.
+    pub fn connect<T>(
+        &mut self,
+        timeout: Duration,
+        mut build: impl FnMut(&CmId) -> Result<(NewPair, T)>,
+        mut waiting: impl FnMut() -> Result<()>,
+    ) -> Result<(CmId, QueuePair<'static>, T)> {
+        let start = Instant::now();
+        match self {
+            Self::Client(addresses) => loop {
+                let mut id = CmId::resolved(&addresses[..], timeout)?;
+                let (pair, extra) = build(&id)?;
+                match id.connect(pair, b"", timeout) {
+                    Ok((pair, _)) => {
+                        *addresses = id.peer_addr().into_iter().collect();
+                        return Ok((id, pair, extra));
+                    }
+                    // perftest also stops listening for a moment between its connections.
+                    Err(early)
+                        if early.kind() == ErrorKind::NotListening
+                            && start.elapsed() < GRACE.min(timeout) =>
+                    {
+                        thread::sleep(NAP);
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            },
+            Self::Server(listeners) => {
+                for listener in listeners.iter().cycle().take_while(|_| start.elapsed() < timeout) {
+                    match listener.next_request(NAP) {
+                        Ok(request) => {
+                            let (pair, extra) = build(request.id())?;
+                            let (mut id, pair) = request.accept(pair, b"")?;
+                            id.wait_established(timeout)?;
+                            return Ok((id, pair, extra));
+                        }
+                        Err(error) if error.kind() == ErrorKind::TimedOut => waiting()?,
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                Err(timed_out("no client came", timeout))
+            }
+        }
+    }
+}
+
+/// Fails if the peer of `id` has disconnected or died, or the device is being removed.
+pub fn check(id: &CmId) -> Result<()> {
+    match id.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
+        Some(CmEventKind::Disconnected) => Err(PeerGone.into()),
+        Some(CmEventKind::DeviceRemoved) => Err("the device is being removed".into()),
+        Some(CmEventKind::Failed(error)) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Says so if rdma_cm, which goes by the address, took another device than -d names.
+pub fn note_device(id: &CmId, named: Option<&str>) {
+    if let Some((named, used)) = named.zip(id.device_name()).filter(|(named, used)| named != used) {
+        eprintln!("note: with -R the address picks the device, which is {used:?} and not {named:?}");
+    }
+}

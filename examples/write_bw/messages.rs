@@ -1,0 +1,80 @@
+//! With -R, the exchange travels in sends on a connection of its own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use safe_rdma::cm::CmId;
+use safe_rdma::{BufferPool, ErrorKind, Message, ProtectionDomain, QueuePair, Receive};
+
+use crate::common::cm::{self, Origin};
+use crate::common::{Result, timed_out};
+use crate::wire::Form;
+
+const DEPTH: usize = 8;
+/// More than any version of perftest sends at once.
+const LONGEST: usize = 512;
+
+pub struct Messages {
+    pair: QueuePair<'static>,
+    pub id: CmId,
+    pool: BufferPool,
+    timeout: Duration,
+}
+
+impl Messages {
+    pub fn connect(origin: &mut Origin, timeout: Duration) -> Result<Self> {
+        let build = |id: &CmId| {
+            let domain = Arc::new(ProtectionDomain::new(Arc::new(id.context()?))?);
+            let pool = BufferPool::new(&domain, 2 * DEPTH, LONGEST)?;
+            let mut pair =
+                id.queue_pair(&domain).send_depth(DEPTH).receive_depth(DEPTH).windows(false).build()?;
+            for _ in 0..DEPTH {
+                pair.post_receive(Receive::new(pool.take(Duration::ZERO)?))?;
+            }
+            Ok((pair, pool))
+        };
+        let (id, pair, pool) = origin.connect(timeout, build, || Ok(()))?;
+        Ok(Self { pair, id, pool, timeout })
+    }
+
+    /// Posts `message`. What arrives while it waits for room goes to `inbox`.
+    pub fn send(&mut self, message: &[u8], inbox: &mut Vec<u8>) -> Result<()> {
+        self.settle(DEPTH - 1, inbox)?;
+        let mut buffer = self.pool.take(Duration::ZERO)?;
+        buffer.extend_from_slice(message)?;
+        Ok(self.pair.post(Message::new(buffer))?)
+    }
+
+    /// Waits until at most `most` sends are under way.
+    pub fn settle(&mut self, most: usize, inbox: &mut Vec<u8>) -> Result<()> {
+        let start = Instant::now();
+        while self.pair.in_flight() > most {
+            if start.elapsed() >= self.timeout {
+                return Err(timed_out("the peer took no message", self.timeout));
+            }
+            self.receive(inbox, Duration::from_millis(10))?;
+        }
+        Ok(())
+    }
+
+    /// Appends to `inbox` a message that has arrived or arrives within `wait`, if there is one.
+    pub fn receive(&mut self, inbox: &mut Vec<u8>, wait: Duration) -> Result<()> {
+        loop {
+            let done = match self.pair.wait(wait) {
+                Err(error) if error.kind() == ErrorKind::TimedOut => match cm::check(&self.id) {
+                    // Its last message may have come in between.
+                    Err(gone) => self.pair.wait(Duration::ZERO).map_err(|_| gone)?,
+                    Ok(()) => return Ok(()),
+                },
+                outcome => outcome?,
+            };
+            let received = done.is_receive();
+            let buffer = done.finish()?;
+            if received {
+                // Newer versions of perftest have a longer key, whose end is of no use here.
+                inbox.extend(buffer.iter().take(Form::Binary.len()));
+                return Ok(self.pair.post_receive(Receive::new(buffer))?);
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Bad flags, bad peers and tight limits: one line, a status, and no hang.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+
+use crate::running::*;
+
+#[test]
+fn bad_flags_get_one_line() {
+    for (flags, text) in [
+        ("--fast", "unexpected argument '--fast'"),
+        ("-s 0", "expected a size"),
+        ("-s 12Q", "expected a size"),
+        ("-s 99999999999999999999G", "expected a size"),
+        ("-n 0", "--iters"),
+        ("-m 1500", "expected 256, 512"),
+        ("-D nan", "expected seconds"),
+        ("-a -D 1", "cannot be used with"),
+        ("-l 3 -n 10", "-n 10 is not a multiple of -l 3"),
+        ("-l 200 -n 200", "more than -t 128"),
+        ("-l 10 -Q 4", "not a multiple of -Q 4"),
+        ("-I 4000", "inline size"),
+        ("-d mlx\x1b[2J", "mlx"),
+        ("-d rxe0 -i 2", "its only port is 1"),
+        ("-x 200", "GID 200"),
+        ("--plot /missing/plot.svg", "cannot write"),
+        ("--plot plot.png", "must end in .svg"),
+        ("node0:18515", "give the port with -p"),
+        ("--loopback node0", "cannot be used with"),
+        ("node0 -p 9 --timeout 0.1", "start the server first"),
+        ("node0 -p 9 --timeout 1 -R", "listen"),
+        ("--timeout 0.1", "no client came within 100ms"),
+        ("--timeout 0.1 -R", "no client came within 100ms"),
+    ] {
+        assert_eq!(run(&format!("write_bw {flags}")).failed_with(text).stdout, "");
+    }
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    for line in ["write_bw", "write_bw -R"] {
+        let (_server, port) = serve(line);
+        run(&format!("{line} -p {port}")).failed_with(&port.to_string());
+    }
+}
+
+#[test]
+fn ends_that_disagree_both_say_how() {
+    for end in pair("write_bw -s 1K", "write_bw -s 2K -b node0") {
+        end.failed_with("-s 1024 -q 1").failed_with("-s 2048 -q 1 -b");
+    }
+}
+
+#[test]
+fn a_bad_message_is_quoted() {
+    let hello = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
+    let opening = [&hello[..], b"\0\0\x10\0\0\0\0\x40", b"3\0"].concat();
+    for (bytes, text) in [
+        (b"GET /\x1b[2J HTTP/1.1\r\n".to_vec(), r"GET /\x1b[2J"),
+        (b"6.0".to_vec(), "a message of 16 bytes"),
+        (Vec::new(), "no sign of life within 1s"),
+        ([&hello[..], &[0xff; 4]].concat(), "a page size"),
+        ([&opening[..24], b"9\0"].concat(), "an MTU"),
+        ([&opening[..], &[b'z'; 108]].concat(), "a queue pair's address"),
+    ] {
+        let (server, mut stream) = pose_as_client("write_bw --timeout 1");
+        stream.write_all(&bytes).unwrap();
+        server.end().failed_with(text);
+    }
+}
+
+#[test]
+fn verification_notices_bytes_in_the_wrong_place() {
+    let (server, upstream) = pose_as_client("write_bw -s 100");
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client =
+        start(&format!("write_bw -s 100 -n 5 --verify 127.0.0.1 -p {}", relay.local_addr().unwrap().port()));
+    let downstream = relay.accept().unwrap().0;
+    let forward = |mut from: &TcpStream, mut to: &TcpStream| {
+        let mut bytes = [0; 256];
+        while let Ok(count @ 1..) = from.read(&mut bytes) {
+            // The last digit of a key's address: the writes land 8 bytes further on.
+            if count == 108 {
+                bytes[48] = b'8';
+            }
+            let _ = to.write_all(&bytes[..count]);
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| forward(&upstream, &downstream));
+        scope.spawn(|| forward(&downstream, &upstream));
+        server.end().failed_with("--verify failed").failed_with("wrong here, 0 on the peer");
+        client.end().failed_with("--verify failed").failed_with(" 0 bytes are wrong here");
+    });
+}
+
+/// A server and a client in the middle of a run that would take ten minutes.
+fn mid_run(flags: &str) -> [Running; 2] {
+    let line = format!("write_bw -s 1K -D 600 {flags}");
+    let (server, port) = serve(&line);
+    let client = start(&format!("{line} -p {port} node0"));
+    client.wait_for("#bytes");
+    thread::sleep(std::time::Duration::from_millis(200));
+    [server, client]
+}
+
+#[test]
+fn a_peer_that_dies_is_noticed() {
+    for way in ["", "-R"] {
+        let [server, client] = mid_run(&format!("--timeout 600 {way}"));
+        drop(client);
+        server.end().failed_with("the peer closed the connection");
+        let [server, client] = mid_run(&format!("--timeout 600 {way}"));
+        drop(server);
+        // Either a write fails or the connection is seen to close, whichever comes first.
+        client.end().failed_with("");
+    }
+}
+
+#[test]
+fn a_client_that_freezes_is_given_up() {
+    let [server, client] = mid_run("--timeout 3");
+    client.signal("STOP");
+    server.end().failed_with("no sign of life within 3s");
+}
+
+#[test]
+fn a_sweep_gets_as_far_as_locked_memory_allows() {
+    let ended = run(&format!("{} write_bw --loopback -a -n 2 --json", with_memlock(8 << 20)));
+    let report = ended.failed_with("locked").json();
+    assert_eq!(report["results"].as_array().unwrap().last().unwrap()["bytes"], 2 << 20);
+    assert_eq!(report["complete"], false);
+}
+
+#[test]
+fn rdma_cm_explains_an_address_without_a_device() {
+    let ended = run(&format!("write_bw -R {}", address_without_rdma()));
+    assert!(ended.failed_with("RDMA device").stderr.contains("192.0.2.1"), "{ended:#?}");
+}

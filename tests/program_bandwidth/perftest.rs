@@ -1,0 +1,86 @@
+//! Against the installed `ib_write_bw`, in both roles.
+
+use std::thread;
+
+use crate::running::*;
+
+/// Runs both pairings at once. Both ends must print the same figures for the last size, which is
+/// `size`, with `iterations` unless that is 0. Returns the rows of our server and of our client.
+fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
+    let (ours, theirs) = (&format!("write_bw {flags}"), &format!("ib_write_bw -F {flags}"));
+    let pairing = |server: &str, client: &str| {
+        let ends = pair(&format!("{server} -d rxe0"), &format!("{client} -d rxe1 node0"));
+        let [server, client] = ends.each_ref().map(|end| *end.succeeded().rows().last().unwrap());
+        assert_eq!([server[0], client[0]], [f64::from(size); 2], "{ends:#?}");
+        assert_eq!(server[1], client[1], "{ends:#?}");
+        assert!(server[1] > 0.0 && (iterations == 0 || server[1] == f64::from(iterations)), "{ends:#?}");
+        // On a busy machine perftest fails to time its clock and sends zeroes, so the sum has no peak.
+        let first = if ends.iter().any(|end| end.stderr.contains("Correlation coefficient")) { 3 } else { 2 };
+        assert!((first..5).all(|column| (server[column] - client[column]).abs() < 0.011), "{ends:#?}");
+        ends.map(|end| end.rows())
+    };
+    thread::scope(|scope| {
+        let as_server = scope.spawn(|| pairing(ours, theirs));
+        let [_, client] = pairing(theirs, ours);
+        let [server, _] = as_server.join().unwrap();
+        [server, client]
+    })
+}
+
+#[test]
+fn one_size() {
+    both_roles("-n 20", 65536, 20);
+}
+
+#[test]
+fn every_size() {
+    assert_eq!(both_roles("-a -n 5", 8 << 20, 5).map(|rows| rows.len()), [1, 23]);
+}
+
+#[test]
+fn every_size_both_ways() {
+    assert_eq!(both_roles("-a -b -n 5", 8 << 20, 5).map(|rows| rows.len()), [23, 23]);
+}
+
+#[test]
+fn both_ways_on_several_queue_pairs() {
+    both_roles("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x 1 --report_gbits", 5000, 90);
+}
+
+#[test]
+fn inline_lists() {
+    both_roles("-l 8 -Q 4 -I 64 -s 64 -n 320 -N", 64, 320);
+}
+
+#[test]
+fn through_rdma_cm() {
+    both_roles("-R -n 20", 65536, 20);
+    both_roles("-R -b -q 2 -s 100 -n 200", 100, 400);
+}
+
+#[test]
+fn a_timed_run_outlasts_the_timeout() {
+    both_roles("-D 1 -s 4096", 4096, 0);
+    for end in pair("write_bw -D 6 -s 512 --timeout 4", "ib_write_bw -F -D 6 -s 512 node0") {
+        assert_eq!(end.succeeded().rows().len(), 1);
+    }
+}
+
+#[test]
+fn the_server_names_its_own_unit_whatever_the_clients_is() {
+    let [server, client] = pair("write_bw -n 20 --json", "write_bw -n 20 --report_gbits --json node0");
+    let [server, client] = [server, client].map(|end| end.succeeded().json());
+    assert_eq!([&server["unit"], &client["unit"]], ["MiB/s", "Gb/s"]);
+    for figure in ["peak", "average"] {
+        let [mebibytes, gigabits] = [&server, &client].map(|end| end["results"][0][figure].as_f64().unwrap());
+        assert!((mebibytes * 1_048_576.0 * 8.0 / (gigabits * 1e9) - 1.0).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn what_perftest_cannot_do_is_named() {
+    let [_, client] = pair("ib_write_bw -F", "write_bw --verify node0");
+    client.failed_with("--verify needs this program on both ends");
+    let [_, client] = pair("ib_write_bw -F -q 1", "write_bw -q 2 node0");
+    client.failed_with("another number of queue pairs");
+}

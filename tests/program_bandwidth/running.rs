@@ -1,0 +1,168 @@
+//! Starting programs in the guest, and looking at how they end. The ping-pong tests use it too.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Long enough for an emulated guest on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A port that no other test has used.
+pub fn port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = look() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A program under way. It is killed when dropped.
+pub struct Running {
+    line: String,
+    child: Child,
+    folder: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    line: String,
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Starts a command line, whose words are separated by spaces.
+pub fn start(line: &str) -> Running {
+    let (folder, mut words) = (TempDir::new().unwrap(), line.split(' ').filter(|word| !word.is_empty()));
+    let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(folder.path().join(name)).unwrap());
+    let child = Command::new(words.next().unwrap()).args(words).stdout(stdout).stderr(stderr).spawn();
+    let child = child.unwrap_or_else(|error| panic!("{line}: {error}; `cargo build --examples` builds ours"));
+    Running { line: line.into(), child, folder }
+}
+
+pub fn run(line: &str) -> Ended {
+    start(line).end()
+}
+
+/// Starts a server on a new port, and returns once it listens.
+pub fn serve(line: &str) -> (Running, u16) {
+    let port = port();
+    let mut server = start(&format!("{line} -p {port}"));
+    eventually(line, || {
+        assert!(server.child.try_wait().unwrap().is_none(), "{line}: {}", server.output("stderr"));
+        let (table, marks) = if line.contains(" -R") {
+            (run("rdma resource show cm_id").stdout, [format!(":{port} "), "LISTEN".into()])
+        } else {
+            let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap());
+            (tables.concat(), [format!(":{port:04X} "), " 0A ".into()])
+        };
+        table.lines().find(|row| marks.iter().all(|mark| row.contains(mark))).map(drop)
+    });
+    (server, port)
+}
+
+/// Runs a server and a client, whose line names the host.
+pub fn pair(server: &str, client: &str) -> [Ended; 2] {
+    let (server, port) = serve(server);
+    let client = run(&format!("{client} -p {port}"));
+    [server.end(), client]
+}
+
+/// Starts a server, and connects to it in place of a client.
+pub fn pose_as_client(server: &str) -> (Running, TcpStream) {
+    let (server, port) = serve(server);
+    (server, TcpStream::connect(("127.0.0.1", port)).unwrap())
+}
+
+impl Running {
+    fn output(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
+    pub fn wait_for(&self, text: &str) {
+        eventually(text, || self.output("stdout").contains(text).then_some(()));
+    }
+
+    pub fn signal(&self, name: &str) {
+        run(&format!("kill -{name} {}", self.child.id())).succeeded();
+    }
+
+    pub fn end(mut self) -> Ended {
+        let status = eventually(&self.line, || self.child.try_wait().unwrap()).code();
+        Ended {
+            line: self.line.clone(),
+            status,
+            stdout: self.output("stdout"),
+            stderr: self.output("stderr"),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn succeeded(&self) -> &Self {
+        assert_eq!(self.status, Some(0), "{self:#?}");
+        self
+    }
+
+    /// Asserts a failure with one line of error, which has `text`, and at most the library's help.
+    #[track_caller]
+    pub fn failed_with(&self, text: &str) -> &Self {
+        let aside =
+            |line: &&str| ["Waiting for", "help: ", "note: "].iter().any(|start| line.starts_with(start));
+        let errors: Vec<_> = self.stderr.lines().filter(|line| !aside(line)).collect();
+        let clear = matches!(errors[..], [line] if line.starts_with("error: ") && line.contains(text));
+        assert!(clear && matches!(self.status, Some(1 | 2)), "wanted {text:?}: {self:#?}");
+        assert!(!self.stderr.contains('\x1b'), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+
+    /// The lines of standard output that are five numbers.
+    pub fn rows(&self) -> Vec<[f64; 5]> {
+        let numbers =
+            |line: &str| line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<_>>>();
+        self.stdout.lines().filter_map(|line| numbers(line)?.try_into().ok()).collect()
+    }
+}
+
+/// The start of a command line that runs as an ordinary user who may pin `bytes`.
+pub fn with_memlock(bytes: usize) -> String {
+    format!("prlimit --memlock={bytes} setpriv --reuid=1000 --regid=1000 --clear-groups")
+}
+
+/// An address of this machine on an interface without an RDMA device.
+pub fn address_without_rdma() -> &'static str {
+    assert!(std::env::var_os("RDMA_LAB_GUEST").is_some(), "this test changes the system");
+    for step in ["link add plain0 type dummy", "address add 198.51.100.1/24 dev plain0", "link set plain0 up"]
+    {
+        run(&format!("ip {step}")).succeeded();
+    }
+    "198.51.100.1"
+}
