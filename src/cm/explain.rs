@@ -1,13 +1,13 @@
 //! Works out why the connection manager failed, from the state of the host.
 #![forbid(unsafe_code)]
 
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::{fs, io};
 
 use super::address::local_addresses;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind};
-use crate::host::{Code, Host};
+use crate::host::{Code, Host, Interface};
 
 /// The InfiniBand connection manager's reasons for a refusal.
 const TIMED_OUT: i32 = 4;
@@ -48,15 +48,12 @@ pub(super) fn unavailable(error: &io::Error) -> Error {
 struct Network {
     all: Vec<(String, IpAddr)>,
     rdma: Vec<String>,
-    idle_ipoib: Vec<String>,
 }
 
 impl Network {
     fn read() -> Self {
-        let host = Host::current();
-        let [rdma, idle_ipoib] = [host.rdma_interfaces(), host.idle_ipoib_interfaces()]
-            .map(|interfaces| interfaces.into_iter().map(|interface| interface.name).collect());
-        Self { all: local_addresses(), rdma, idle_ipoib }
+        let rdma = Host::current().rdma_interfaces().into_iter().map(|interface| interface.name).collect();
+        Self { all: local_addresses(), rdma }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {
@@ -81,13 +78,24 @@ impl Network {
             }
             usable => vec![format!("RDMA works on the networks of {usable}: use an address there")],
         };
-        advice.extend(self.idle_ipoib.iter().map(|name| {
+        advice.extend(idle_ipoib().into_iter().map(|Interface { name, .. }| {
             format!(
                 "the IPoIB interface {name} is down or has no address: bring it up with one on both hosts"
             )
         }));
         advice.push("or connect by endpoint, which needs no IPoIB (the examples do so without -R)".into());
         advice.join("; ")
+    }
+}
+
+/// Reading the adapters takes a file for each GID slot, so it is not done again on a host without IPoIB.
+fn idle_ipoib() -> Vec<Interface> {
+    let mut interfaces = fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
+    let is_ipoib = |kind: String| kind.trim().parse() == Ok(libc::ARPHRD_INFINIBAND);
+    if interfaces.any(|interface| fs::read_to_string(interface.path().join("type")).is_ok_and(is_ipoib)) {
+        Host::current().idle_ipoib_interfaces()
+    } else {
+        Vec::new()
     }
 }
 
