@@ -1,0 +1,200 @@
+//! The connection manager by itself.
+
+use std::any::Any;
+use std::time::Duration;
+use std::{mem, thread};
+
+use safe_rdma::ErrorKind::*;
+use safe_rdma::cm::*;
+use safe_rdma::{Buffer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected, sys};
+
+use crate::support::*;
+
+/// A queue pair for `id` with a few receives posted.
+pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, crate::common::Domain) {
+    let domain =
+        std::sync::Arc::new(ProtectionDomain::new(std::sync::Arc::new(id.context().unwrap())).unwrap());
+    let mut qp = id.queue_pair(&domain).build().unwrap();
+    for _ in 0..4 {
+        qp.post_receive(Receive::new(Buffer::with_capacity(&domain, 64).unwrap())).unwrap();
+    }
+    (qp, domain)
+}
+
+fn next(channel: &EventChannel) -> (u32, CmEventKind) {
+    let event = channel.next_event(PATIENCE).unwrap().expect("an event");
+    (event.key, event.kind)
+}
+
+fn resolved(listener: &CmId) -> CmId {
+    CmId::resolved(listener.local_addr().unwrap(), PATIENCE).unwrap()
+}
+
+/// A client that has asked for a connection, its queue pair, and the request.
+fn asking(listener: &CmId, data: &[u8]) -> (CmId, QueuePair<'static, Reliable, Unconnected>, ConnectRequest) {
+    let mut client = resolved(listener);
+    let qp = new_pair(&client).0;
+    client.start_connect(&qp, data).unwrap();
+    (client, qp, listener.next_request(PATIENCE).unwrap())
+}
+
+#[test]
+fn one_thread_drives_both_ends_on_a_shared_channel() {
+    let channel = EventChannel::new().unwrap();
+    let (mut listener, mut client) = (CmId::new(&channel, 1).unwrap(), CmId::new(&channel, 2).unwrap());
+    listener.bind(SERVER.parse().unwrap()).unwrap();
+    listener.listen(4).unwrap();
+    assert!(channel.next_event(BRIEF).unwrap().is_none());
+    says(&listener.next_request(BRIEF).unwrap_err(), InvalidInput, &["CmId::standalone"]);
+
+    client.start_resolve_address(listener.local_addr().unwrap(), PATIENCE).unwrap();
+    assert!(matches!(next(&channel), (2, CmEventKind::AddressResolved)));
+    client.start_resolve_route(PATIENCE).unwrap();
+    assert!(matches!(next(&channel), (2, CmEventKind::RouteResolved)));
+    let qp = new_pair(&client).0;
+    client.start_connect(&qp, b"may I").unwrap();
+
+    let (1, CmEventKind::Request(mut request)) = next(&channel) else { panic!("no request") };
+    assert!(request.private_data().starts_with(b"may I"));
+    assert_eq!(request.id().peer_addr(), client.local_addr());
+    request.id_mut().set_key(3);
+    let other = new_pair(request.id()).0;
+    let (server, mut other) = request.accept(other, b"you may").unwrap();
+    let (2, CmEventKind::Accepted(answer)) = next(&channel) else { panic!("no answer") };
+    assert!(answer.starts_with(b"you may"));
+    let mut qp = client.establish(qp).unwrap();
+    assert!(matches!(next(&channel), (3, CmEventKind::Established)));
+
+    other.post(Message::new(b"first")).unwrap();
+    assert_eq!(&qp.wait(PATIENCE).unwrap().finish().unwrap()[..], b"first");
+    client.disconnect().unwrap();
+    assert!(matches!(next(&channel), (3, CmEventKind::Disconnected)));
+    server.disconnect().unwrap();
+    assert!(matches!(next(&channel), (2, CmEventKind::Disconnected)));
+}
+
+#[test]
+fn an_unread_event_moves_with_its_id() {
+    let (old, new) = (EventChannel::new().unwrap(), EventChannel::new().unwrap());
+    let mut id = CmId::new(&old, 7).unwrap();
+    id.start_resolve_address("192.0.2.2:9".parse().unwrap(), PATIENCE).unwrap();
+    thread::sleep(BRIEF);
+    id.move_to(&new).unwrap();
+    id.move_to(&new).unwrap();
+    assert!(old.next_event(Duration::ZERO).unwrap().is_none());
+    drop(old);
+    assert!(matches!(next(&new), (7, CmEventKind::AddressResolved)));
+    id.start_resolve_route(PATIENCE).unwrap();
+    assert!(matches!(next(&new), (7, CmEventKind::RouteResolved)));
+}
+
+#[test]
+fn private_data_passes_up_to_its_limit_and_no_further() {
+    let listener = CmId::listening(SERVER).unwrap();
+    let too_long = |error: &safe_rdma::Error, limit: usize| {
+        says(error, LimitExceeded, &["private data"]);
+        assert_eq!((error.asked(), error.limit()), (Some(limit as u64 + 1), Some(limit as u64)));
+    };
+    let refusal = |client: &CmId| match next(client.channel()).1 {
+        CmEventKind::Failed(error) if error.kind() == Refused => error,
+        other => panic!("{other:?}"),
+    };
+
+    let mut client = resolved(&listener);
+    let rejected = client.connect(new_pair(&client).0, &[1; MAX_CONNECT_DATA + 1], PATIENCE).unwrap_err();
+    too_long(rejected.error(), MAX_CONNECT_DATA);
+    assert_eq!(rejected.into_inner().unwrap().len(), 4);
+
+    let (client, _qp, request) = asking(&listener, &pattern(1, MAX_CONNECT_DATA));
+    assert_eq!(request.private_data(), pattern(1, MAX_CONNECT_DATA));
+    let qp = new_pair(request.id()).0;
+    let _server = request.accept(qp, &pattern(2, MAX_ACCEPT_DATA)).unwrap();
+    assert!(
+        matches!(next(client.channel()).1, CmEventKind::Accepted(data) if data == pattern(2, MAX_ACCEPT_DATA))
+    );
+
+    let (client, _qp, request) = asking(&listener, b"");
+    let qp = new_pair(request.id()).0;
+    too_long(request.accept(qp, &[1; MAX_ACCEPT_DATA + 1]).unwrap_err().error(), MAX_ACCEPT_DATA);
+    refusal(&client);
+
+    let (client, _qp, request) = asking(&listener, b"");
+    request.reject(&pattern(3, MAX_REJECT_DATA)).unwrap();
+    assert_eq!(refusal(&client).private_data(), pattern(3, MAX_REJECT_DATA));
+
+    let (client, _qp, request) = asking(&listener, b"");
+    too_long(&request.reject(&[1; MAX_REJECT_DATA + 1]).unwrap_err(), MAX_REJECT_DATA);
+    refusal(&client);
+}
+
+#[test]
+fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
+    let listener = CmId::listening(SERVER).unwrap();
+    let mut client = CmId::standalone().unwrap();
+    client.set_traffic_class(0x68).unwrap();
+    client.set_ack_timeout(Duration::from_millis(4)).unwrap();
+    client.resolve(listener.local_addr().unwrap(), PATIENCE).unwrap();
+    let qp = new_pair(&client).0;
+    client.start_connect(&qp, b"").unwrap();
+    let mut request = listener.next_request(PATIENCE).unwrap();
+    request.id_mut().set_ack_timeout(Duration::from_millis(16)).unwrap();
+    let other = new_pair(request.id()).0;
+    let (_server, other) = request.accept(other, b"").unwrap();
+    assert!(matches!(next(client.channel()).1, CmEventKind::Accepted(_)));
+    let settings = [client.establish(qp).unwrap(), other].map(|qp| {
+        let (mut attributes, mut initial) = (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
+        let mask = (sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT) as _;
+        // SAFETY: the queue pair is live, and both values outlive the call.
+        assert_eq!(unsafe { sys::ibv_query_qp(qp.as_raw(), &mut attributes, mask, &mut initial) }, 0);
+        (attributes.ah_attr.grh.traffic_class, attributes.timeout)
+    });
+    assert_eq!(settings, [(0x68, 10), (0x68, 12)]);
+}
+
+#[test]
+fn a_step_out_of_turn_is_an_error() {
+    let mut id = CmId::standalone().unwrap();
+    says(&id.listen(1).unwrap_err(), InvalidInput, &["not bound"]);
+    says(&id.start_resolve_route(BRIEF).unwrap_err(), NoDevice, &["until its address is resolved"]);
+    assert!(id.disconnect().is_err());
+    let listener = CmId::listening(SERVER).unwrap();
+    let mut id = resolved(&listener);
+    assert_eq!(id.establish(new_pair(&id).0).unwrap_err().into_inner().unwrap().len(), 4);
+    let other = if id.device_name().unwrap() == "rxe0" { "rxe1" } else { "rxe0" };
+    let foreign = QueuePair::builder(domain(other)).build().unwrap();
+    says(&id.start_connect(&foreign, b"").unwrap_err(), InvalidInput, &[other, "one domain for each device"]);
+}
+
+#[test]
+fn no_order_of_drops_blocks() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..24 {
+        let listener = CmId::listening(SERVER).unwrap();
+        let (mut client, qp, request) = asking(&listener, b"");
+        let mut parts: Vec<Box<dyn Any>> = vec![Box::new(listener.channel().clone())];
+        if round % 4 == 0 {
+            // A second request stays unread.
+            let mut second = resolved(&listener);
+            second.start_connect(&new_pair(&second).0, b"").unwrap();
+            parts.extend([Box::new(request) as Box<dyn Any>, Box::new(qp), Box::new(second)]);
+        } else {
+            let (other, domain) = new_pair(request.id());
+            let (server, other) = request.accept(other, b"").unwrap();
+            parts.extend([Box::new(server) as Box<dyn Any>, Box::new(other), Box::new(domain)]);
+            match round % 4 {
+                1 => parts.push(Box::new(qp)),
+                _ => {
+                    parts.push(Box::new(next(client.channel())));
+                    parts.push(Box::new(client.establish(qp).unwrap()));
+                }
+            }
+        }
+        parts.extend([
+            Box::new(client.channel().clone()) as Box<dyn Any>,
+            Box::new(client),
+            Box::new(listener),
+        ]);
+        random.shuffle(&mut parts);
+        within(PATIENCE, || drop(mem::take(&mut parts)));
+    }
+}

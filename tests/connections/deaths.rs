@@ -1,0 +1,153 @@
+//! Peers that are killed, links that fall silent, and devices that are removed.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, thread};
+
+use safe_rdma::ErrorKind::*;
+use safe_rdma::cm::{CmEventKind, CmId};
+use safe_rdma::net::{Connection, Options};
+use safe_rdma::{Error, ReadWrite, Result};
+
+use crate::support::*;
+
+/// Runs the calling test again as the peer, and returns once it says that it is ready.
+fn peer(role: &str) -> Running {
+    let mut child = Running(this_test("exec").env("ROLE", role).stdout(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(child.0.stdout.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().ends_with("ready")));
+    child
+}
+
+#[test]
+fn a_killed_peer_ends_an_idle_wait_without_a_probe() {
+    if is_child() {
+        println!("ready");
+        let connection = Connection::connect("192.0.2.2:7410").unwrap();
+        connection.send(holding(&connection, b"last words")).unwrap();
+        return drop(connection.receive());
+    }
+    let listener = listener("192.0.2.2:7410", &options());
+    let child = peer("");
+    let server = listener.accept().unwrap();
+    assert_eq!(&server.receive().unwrap()[..], b"last words");
+    thread::scope(|scope| {
+        scope.spawn(|| (thread::sleep(BRIEF), drop(child)));
+        says(
+            &within(PATIENCE / 2, || server.receive().unwrap_err()),
+            ConnectionLost,
+            &["went away without closing"],
+        );
+    });
+}
+
+#[test]
+fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
+    let (client, server) = pair(&Options::new());
+    passes(&client, &server);
+    let _silence = silence();
+    // The stated 7 s, and slack for a busy machine.
+    within(Duration::from_secs(12), || {
+        thread::scope(|scope| {
+            scope.spawn(|| says(&client.receive().unwrap_err(), ConnectionLost, &["cannot be reached"]));
+            // A program that never waits notices too.
+            eventually("the server notices", || {
+                server.try_receive().is_err_and(|error| error.kind() == ConnectionLost)
+            });
+        });
+    });
+}
+
+#[test]
+fn a_request_to_a_dead_peer_returns_its_buffer() {
+    let (client, _server) = pair(&options().ack_timeout(Duration::from_millis(8)));
+    let _silence = silence();
+    let rejected = client.send(holding(&client, b"mine")).unwrap_err();
+    assert_eq!((rejected.kind(), &rejected.into_inner().unwrap()[..]), (ConnectionLost, &b"mine"[..]));
+}
+
+fn ask(connection: Connection) -> Result<()> {
+    for seed in (0..=255).cycle() {
+        let loan = connection.lend(holding(&connection, &pattern(seed, 9000)), ReadWrite, b"")?;
+        connection.receive()?;
+        assert!(connection.reclaim(loan)?[..] == pattern(!seed, 9000));
+    }
+    Ok(())
+}
+
+fn serve(connection: Connection) -> Result<()> {
+    loop {
+        let remote = connection.receive()?.loan().unwrap();
+        let mut bytes = connection.read(connection.allocate(remote.len())?, remote)?;
+        bytes.iter_mut().for_each(|byte| *byte = !*byte);
+        connection.write(bytes, remote)?;
+        connection.settle(remote, b"")?;
+    }
+}
+
+#[test]
+fn killing_either_end_at_random_moments_never_hangs_the_other() {
+    const ADDRESS: &str = "192.0.2.2:7411";
+    let options = options().connect_timeout(Duration::from_secs(3));
+    let play = |serving: bool, ready: &dyn Fn()| -> Error {
+        let listener = serving.then(|| listener(ADDRESS, &options));
+        ready();
+        let outcome = match listener {
+            Some(mut listener) => {
+                listener.set_timeout(if is_child() { PATIENCE } else { 5 * BRIEF });
+                listener.accept().and_then(serve)
+            }
+            None => Connection::connect_with(ADDRESS, &from_rxe0(&options)).and_then(ask),
+        };
+        outcome.unwrap_err()
+    };
+    if is_child() {
+        return drop(play(env::var("ROLE").unwrap() == "server", &|| println!("ready")));
+    }
+    let mut random = fastrand::Rng::with_seed(5);
+    for round in 0..12 {
+        let (serving, delay) = (round % 2 == 0, Duration::from_millis(random.u64(..200 << (round % 6 / 2))));
+        let error = thread::scope(|scope| {
+            let (sender, started) = std::sync::mpsc::channel::<Running>();
+            scope.spawn(move || started.recv().inspect(|_| thread::sleep(delay)).map(drop));
+            let start = || sender.send(peer(if serving { "client" } else { "server" })).unwrap();
+            within(PATIENCE / 2, || play(serving, &start))
+        });
+        println!("{error}");
+        // A dying process's memory can go before its queue pair, and a dying listener refuses.
+        let connecting = error.operation().contains("connect");
+        assert!(connecting || matches!(error.kind(), ConnectionLost | RequestFailed), "{error}");
+    }
+}
+
+#[test]
+fn a_removed_device_ends_every_wait_and_the_removal_finishes() {
+    let _device = change(
+        "ip link add own0 type veth peer name own1; ip address add 198.51.100.1/24 dev own0
+         ip link set own0 up; ip link set own1 up; rdma link add rxe2 type rxe netdev own0",
+        "ip link delete own0",
+    );
+    // The process that used the device must not have to end for the removal to finish.
+    in_child("timeout 40", || {
+        eventually("the port is ready", || CmId::listening("198.51.100.1:0").is_ok());
+        let listener = listener("198.51.100.1:0", &options());
+        let id = CmId::listening("198.51.100.1:0").unwrap();
+        let (client, server) = join(&listener, &options().keepalive(BRIEF));
+        passes(&client, &server);
+        let removal = thread::spawn(|| sh("rdma link delete rxe2"));
+        for end in [client, server] {
+            let error = end.receive().unwrap_err();
+            assert!(matches!(error.kind(), DeviceGone | ConnectionLost), "{error}");
+        }
+        (0..2).for_each(|_| says(&listener.accept().unwrap_err(), DeviceGone, &["removed"]));
+        assert!(matches!(
+            id.channel().next_event(PATIENCE).unwrap().unwrap().kind,
+            CmEventKind::DeviceRemoved
+        ));
+        drop((id, listener));
+        eventually("the removal finishes", || removal.is_finished());
+        let (client, server) = pair(&options());
+        passes(&client, &server);
+    });
+}
