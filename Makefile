@@ -1,6 +1,8 @@
 # make bandwidth   the RDMA write table, on the host's device or in a Soft-RoCE guest
 # make test        every test; KERNEL=6.1 selects the guest's other kernel
 # make build       every program, in target/release/ and target/release/examples/
+# make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
+# make check-install   packages the crates, and builds and runs them outside the checkout
 
 CARGO ?= cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
@@ -10,7 +12,7 @@ ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test bandwidth setup lab
+.PHONY: build test bandwidth bench check-install setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
 # features, and link the libibverbs whose absence it has to be able to report.
@@ -27,6 +29,12 @@ bandwidth: lab
 	$(CARGO) build --release --example write_bw
 	$(RELEASE)/rdma-lab --with $(RELEASE)/examples/write_bw \
 		sh -c 'exec write_bw --loopback -a $${RDMA_LAB_GUEST:+-n 20}'
+
+bench: build
+	$(CARGO) bench --bench speed --features tokio -- $(ARGS)
+
+check-install: setup
+	tools/check-install
 
 lab: setup
 	$(CARGO) build --release -p rdma-lab

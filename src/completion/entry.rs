@@ -65,6 +65,20 @@ impl Completion {
         &self.raw
     }
 
+    /// Itself, rebuilt field by field. Calling this on the way into a slow path lets the compiler
+    /// leave the fields unread on the fast one, where passing `self` would copy all of them first.
+    #[inline(always)]
+    pub(crate) fn moved(self) -> Self {
+        let (from, mut raw) = (self.raw, sys::ibv_wc::default());
+        (raw.wr_id, raw.status, raw.opcode, raw.vendor_err) =
+            (from.wr_id, from.status, from.opcode, from.vendor_err);
+        (raw.byte_len, raw.__bindgen_anon_1, raw.wc_flags) =
+            (from.byte_len, from.__bindgen_anon_1, from.wc_flags);
+        (raw.qp_num, raw.src_qp, raw.pkey_index) = (from.qp_num, from.src_qp, from.pkey_index);
+        (raw.slid, raw.sl, raw.dlid_path_bits) = (from.slid, from.sl, from.dlid_path_bits);
+        Self { raw, timestamp: self.timestamp }
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> u64 {
         self.raw.wr_id
@@ -84,8 +98,9 @@ impl fmt::Debug for Completion {
 /// Room for one poll's completions. What the program does not consume stays here for the next poll.
 pub struct Scratch {
     pub(super) entries: Box<[sys::ibv_wc]>,
-    /// Empty, or one for each of the first `len` entries.
-    pub(super) timestamps: Vec<u64>,
+    /// Invariant: as many as `entries`. They mean something only if `stamped`.
+    pub(super) timestamps: Box<[u64]>,
+    pub(super) stamped: bool,
     /// Invariant: `next <= len <= entries.len()`, and `next..len` were polled and not yet yielded.
     pub(super) next: usize,
     pub(super) len: usize,
@@ -94,8 +109,9 @@ pub struct Scratch {
 impl Scratch {
     /// Room for `count` completions, within 1 to 65,536. 16 to 64 suit most programs.
     pub fn new(count: usize) -> Self {
-        let entries = vec![sys::ibv_wc::default(); count.clamp(1, 1 << 16)].into();
-        Self { entries, timestamps: Vec::new(), next: 0, len: 0 }
+        let count = count.clamp(1, 1 << 16);
+        let entries = vec![sys::ibv_wc::default(); count].into();
+        Self { entries, timestamps: vec![0; count].into(), stamped: false, next: 0, len: 0 }
     }
 }
 
@@ -130,8 +146,9 @@ impl Iterator for Completions<'_> {
         }
         self.0.next = index + 1;
         // SAFETY: `index < len <= entries.len()` by the scratch's invariant.
-        let raw = unsafe { *self.0.entries.get_unchecked(index) };
-        Some(Completion { raw, timestamp: self.0.timestamps.get(index).copied() })
+        let (raw, timestamp) =
+            unsafe { (*self.0.entries.get_unchecked(index), *self.0.timestamps.get_unchecked(index)) };
+        Some(Completion { raw, timestamp: self.0.stamped.then_some(timestamp) })
     }
 
     #[inline]

@@ -25,7 +25,7 @@ impl CompletionCore {
         if scratch.next != scratch.len {
             return Ok(());
         }
-        scratch.timestamps.clear();
+        scratch.stamped = self.timestamps;
         let mut count = 0;
         if !self.detour.load(Acquire) {
             count = self.poll_into(&mut scratch.entries);
@@ -59,9 +59,9 @@ impl CompletionCore {
                 backlog.make_contiguous().sort_by_key(Completion::id);
             }
             (scratch.next, scratch.len) = (0, backlog.len().min(scratch.entries.len()));
-            for (entry, completion) in scratch.entries.iter_mut().zip(backlog.drain(..scratch.len)) {
-                *entry = completion.raw;
-                scratch.timestamps.extend(completion.timestamp);
+            for (index, completion) in backlog.drain(..scratch.len).enumerate() {
+                scratch.entries[index] = completion.raw;
+                scratch.timestamps[index] = completion.timestamp.unwrap_or(0);
             }
             if scratch.len > 0 { Ok(()) } else { outcome }
         })

@@ -33,14 +33,8 @@ type Text = Cow<'static, str>;
 /// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{}", self.detail())]
-pub struct Error(Repr);
-
-#[derive(Clone)]
-enum Repr {
-    /// Back-pressure is part of normal running, so it allocates nothing.
-    Fixed(&'static Detail),
-    Built(Arc<Detail>),
-}
+// One pointer, so that a `Result<()>` is a register that is tested for zero.
+pub struct Error(Arc<Detail>);
 
 #[derive(Clone)]
 struct Detail {
@@ -57,7 +51,7 @@ struct Detail {
 }
 
 impl Detail {
-    const fn new(kind: ErrorKind, operation: Text, cause: Text) -> Self {
+    fn new(kind: ErrorKind, operation: Text, cause: Text) -> Self {
         let (asked, limit, in_use) = (None, None, None);
         Self {
             kind,
@@ -128,25 +122,17 @@ impl Error {
 
     #[inline]
     fn detail(&self) -> &Detail {
-        match &self.0 {
-            Repr::Fixed(detail) => detail,
-            Repr::Built(detail) => detail,
-        }
+        &self.0
     }
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, operation: impl Into<Text>, cause: impl Into<Text>) -> Self {
-        Self(Repr::Built(Arc::new(Detail::new(kind, operation.into(), cause.into()))))
+        Self(Arc::new(Detail::new(kind, operation.into(), cause.into())))
     }
 
-    #[inline]
+    /// Back-pressure is part of normal running, so each queue makes this once and clones it.
     pub(crate) fn full() -> Self {
-        static FULL: Detail = Detail::new(
-            ErrorKind::QueueFull,
-            Cow::Borrowed("post a request"),
-            Cow::Borrowed("the queue is full"),
-        );
-        Self(Repr::Fixed(&FULL))
+        Self::new(ErrorKind::QueueFull, "post a request", "the queue is full")
     }
 
     #[cold]
@@ -174,13 +160,9 @@ impl Error {
             .with_numbers(asked, limit)
     }
 
-    fn edit(self, change: impl FnOnce(&mut Detail)) -> Self {
-        let mut detail = match self.0 {
-            Repr::Fixed(detail) => Arc::new(detail.clone()),
-            Repr::Built(detail) => detail,
-        };
-        change(Arc::make_mut(&mut detail));
-        Self(Repr::Built(detail))
+    fn edit(mut self, change: impl FnOnce(&mut Detail)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
     }
 
     pub(crate) fn with_help(self, help: impl Into<Text>) -> Self {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::post::{Entry, Failure, Poster};
+use super::post::{Entry, Failure};
 use super::send::{Outbound, POST, Returned, flags, records_for, stage_records};
 use super::{Reliable, Request, Transport};
 use crate::error::{Error, Rejected, Result};
@@ -27,8 +27,8 @@ pub struct Batch<'q, T: Transport = Reliable> {
     end: u64,
     tail: usize,
     kinds: u32,
-    /// The id of the last request that asked to be signalled.
-    signaled: Option<u64>,
+    /// The id of the last signalled request, here or before.
+    signaled: u64,
     /// Whether the last request left its signalling to us.
     signal_last: bool,
     _transport: PhantomData<T>,
@@ -46,7 +46,7 @@ impl<'q, T: Transport> Batch<'q, T> {
             return Err(queue.no_room(count));
         }
         let (entry, id, tail) = (queue.poster.batch_start(), queue.ring.next, queue.ring.records.tail());
-        let end = id + count as u64;
+        let (end, signaled) = (id + count as u64, queue.ring.last_signaled);
         Ok(Self {
             queue,
             entry,
@@ -54,7 +54,7 @@ impl<'q, T: Transport> Batch<'q, T> {
             end,
             tail,
             kinds: 0,
-            signaled: None,
+            signaled,
             signal_last: false,
             _transport: PhantomData,
         })
@@ -78,18 +78,24 @@ impl<'q, T: Transport> Batch<'q, T> {
             refusal => return Err(Rejected::new(self.queue.refuse(id, refusal.err()), data.returned())),
         };
         let signaled = T::DATAGRAM || work.signal == Some(true);
-        self.kinds |= Poster::kind(&work, &data, len);
         // SAFETY: `id < end`, so the batch is within the depth and `entry` is one of the poster's.
         // The request was admitted, and its records fit.
         unsafe {
-            self.queue.poster.stage(self.entry, id, flags::<T, R::Data>(&work, signaled), &work, &data, len);
+            self.kinds |= self.queue.poster.stage(
+                self.entry,
+                id,
+                flags::<T, R::Data>(&work, signaled),
+                &work,
+                &data,
+                len,
+            );
             self.entry = (*self.entry).next;
             if records != 0 {
                 self.tail = stage_records(&mut self.queue.ring, self.tail, id, &work, data, len);
             }
         }
         if signaled {
-            self.signaled = Some(id);
+            self.signaled = id;
         }
         self.signal_last = work.signal.is_none();
         self.id = id + 1;
@@ -121,20 +127,19 @@ impl<'q, T: Transport> Batch<'q, T> {
         }
         let Self { entry, id, tail, kinds, signaled, signal_last, .. } = *this;
         let queue = &mut *this.queue;
-        let signal_at = signaled.map_or(queue.ring.signal_at, |id| id + queue.ring.depth() as u64);
         // SAFETY: by the invariant the entries and records are staged, and the ring holds all that
         // they name.
         unsafe {
             queue.ring.records.commit(tail);
             let last = entry.byte_sub(queue.poster.stride);
-            let signal_at = if signal_last || id > signal_at {
+            let signaled = if signal_last || id == queue.ring.limit && !queue.ring.awaits(signaled) {
                 (*last).send_flags |= sys::IBV_SEND_SIGNALED;
-                id - 1 + queue.ring.depth() as u64
+                id - 1
             } else {
-                signal_at
+                signaled
             };
             match queue.poster.submit(last, kinds, T::DATAGRAM) {
-                Ok(()) => (queue.ring.next, queue.ring.signal_at) = (id, signal_at),
+                Ok(()) => (queue.ring.next, queue.ring.last_signaled) = (id, signaled),
                 Err(Failure::Refused(accepted, code)) => return Err(refused(queue, accepted, code)),
                 Err(Failure::Uncertain(code)) => {
                     queue.ring.next = id;
@@ -149,17 +154,10 @@ impl<'q, T: Transport> Batch<'q, T> {
 /// Keeps the first `accepted` requests of the batch just submitted, and withdraws the rest.
 #[cold]
 fn refused(queue: &mut Outbound, accepted: usize, code: i32) -> Error {
-    let mut entry = queue.poster.batch_start();
-    for _ in 0..accepted {
-        // SAFETY: the provider accepted this entry, so it is one of the poster's.
-        let request = unsafe { &*entry };
-        if request.send_flags & sys::IBV_SEND_SIGNALED != 0 {
-            queue.ring.signaled(request.wr_id);
-        }
-        queue.ring.next += 1;
-        entry = request.next;
-    }
-    queue.refused_by_provider(queue.ring.next, code)
+    let (first, stride) = (queue.poster.batch_start(), queue.poster.stride);
+    // SAFETY: the provider accepted these entries, so they are the poster's.
+    let flags = |index| unsafe { (*first.byte_add(index * stride)).send_flags };
+    queue.partly_refused((0..accepted).map(flags), code)
 }
 
 #[cold]

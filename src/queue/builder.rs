@@ -16,8 +16,8 @@ use super::ring::Ring;
 use super::send::{Limits, Outbound};
 use super::shared::SharedCore;
 use super::{
-    Connectionless, QueuePair, ReceiveQueue, Reliable, SendQueue, SharedReceiveQueue, Transport, Unconnected,
-    Unreliable,
+    Connectionless, QueuePair, ReceiveQueue, Reliable, SendQueue, Sender, SharedReceiveQueue, Transport,
+    Unconnected, Unreliable,
 };
 use crate::completion::{CompletionChannel, CompletionCore, CompletionQueue, Lane, QueueKind, Reservation};
 use crate::device::{Features, Mtu, Port};
@@ -283,7 +283,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         let mut receives = Ring::new(Lane::new(QueueKind::Receive, key)?, receive_depth, segments, false);
         if T::DATAGRAM {
             let slots = receives.records.capacity();
-            receives.senders = vec![None; slots].into();
+            receives.senders =
+                (0..slots).map(|_| Arc::new(Sender::new(&sys::ibv_wc::default(), [0; HEADER]))).collect();
             receives.headers = Some(Buffer::with_capacity(&domain, slots * HEADER)?);
         }
         let reservations = self.reserve(&domain, [&sends, &receives])?;
@@ -327,6 +328,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             gid: Default::default(),
             first_sequence_number: RandomState::new().hash_one(number) as u32 & 0xff_ffff,
             first_failure: Default::default(),
+            full: Error::full(),
         });
         core.initialize(T::DATAGRAM)?;
 

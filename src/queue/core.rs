@@ -35,6 +35,7 @@ pub(super) struct PairCore {
     pub(super) first_sequence_number: u32,
     /// A status, or 0.
     pub(super) first_failure: AtomicU32,
+    pub(super) full: Error,
 }
 
 /// What must outlive the C queue pair, in the order in which it is let go.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::Sender;
 use super::ring::Ring;
@@ -69,19 +70,49 @@ pub(super) struct Record {
     pub(super) marks: Marks,
     pub(super) word: u32,
     pub(super) received: u32,
+    /// Apart from the record, so that other transports do not pay for its size.
+    pub(super) sender: Option<Arc<Sender>>,
 }
 
 impl Record {
     #[inline]
     pub(super) fn new(id: u64, tag: u64, operation: Operation, buffer: Option<Buffer>) -> Self {
         let outcome = if operation == Operation::Receive { Outcome::Skipped } else { Outcome::Done };
-        Self { id, tag, buffer, outcome, operation, marks: Marks::empty(), word: 0, received: 0 }
+        Self {
+            id,
+            tag,
+            buffer,
+            outcome,
+            operation,
+            marks: Marks::empty(),
+            word: 0,
+            received: 0,
+            sender: None,
+        }
     }
 
     /// Stands for a request that has no record.
     #[inline]
     pub(super) fn bare(outcome: Outcome) -> Self {
         Self { outcome, ..Self::new(0, 0, Operation::Unrecorded, None) }
+    }
+
+    #[inline]
+    fn check(&self) -> Result<()> {
+        #[cold]
+        fn failure(outcome: Outcome, operation: Operation, capacity: Option<usize>) -> Error {
+            let noun = operation.noun();
+            let too_short =
+                matches!(outcome, Outcome::Failed(Status::LOCAL_LENGTH | Status::LOCAL_OPERATION));
+            outcome.error(match capacity.filter(|_| too_short && operation == Operation::Receive) {
+                Some(capacity) => format!("complete {noun} into a buffer of {capacity} bytes").into(),
+                None => format!("complete {noun}").into(),
+            })
+        }
+        if self.outcome.is_done() {
+            return Ok(());
+        }
+        Err(failure(self.outcome, self.operation, self.buffer.as_ref().map(Buffer::capacity)))
     }
 
     /// Sets an outcome other than success. A buffer that was to be filled holds nothing then.
@@ -99,7 +130,6 @@ impl Record {
 /// A request with several buffers gives one for each, in order.
 pub struct Done {
     pub(super) record: Record,
-    pub(super) sender: Option<Sender>,
 }
 
 impl Done {
@@ -122,20 +152,7 @@ impl Done {
     /// failure behind it.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        #[cold]
-        fn failure(outcome: Outcome, operation: Operation, capacity: Option<usize>) -> Error {
-            let noun = operation.noun();
-            let too_short =
-                matches!(outcome, Outcome::Failed(Status::LOCAL_LENGTH | Status::LOCAL_OPERATION));
-            outcome.error(match capacity.filter(|_| too_short && operation == Operation::Receive) {
-                Some(capacity) => format!("complete {noun} into a buffer of {capacity} bytes").into(),
-                None => format!("complete {noun}").into(),
-            })
-        }
-        if self.outcome().is_done() {
-            return Ok(());
-        }
-        Err(failure(self.outcome(), self.record.operation, self.buffer().map(Buffer::capacity)))
+        self.record.check()
     }
 
     /// Whether it is a receive, and not a request of the send queue.
@@ -203,7 +220,7 @@ impl Done {
 
     /// Who sent a received datagram.
     pub fn sender(&self) -> Option<&Sender> {
-        self.sender.as_ref().filter(|_| self.outcome().is_done())
+        self.record.sender.as_deref().filter(|_| self.outcome().is_done())
     }
 }
 
@@ -224,17 +241,84 @@ impl fmt::Debug for Done {
 /// the next completion, or from `take_done`.
 #[must_use = "it holds the outcomes and the buffers"]
 pub struct Finished<'q> {
-    pub(super) ring: &'q mut Ring,
-    /// The outcome of the completion's own request, until that is known to have a record.
-    pub(super) own: Option<Outcome>,
+    ring: &'q mut Ring,
+    /// Whether the completion's own request is still to be reported, should it have no record.
+    own: bool,
+    /// Whether the completion's own request failed.
+    failed: bool,
+    /// The id of the last record given out.
+    seen: u64,
 }
 
-impl Finished<'_> {
+impl<'q> Finished<'q> {
+    /// `own` says that the request just retired must be reported even if it has no record.
+    #[inline(always)]
+    pub(super) fn new(ring: &'q mut Ring, own: bool, failed: bool) -> Self {
+        Self { ring, own, failed, seen: 0 }
+    }
+
+    #[inline]
+    fn own_outcome(&self) -> Outcome {
+        self.ring.failure.filter(|_| self.failed).unwrap_or(Outcome::Done)
+    }
+
+    /// `Ok` if every one of the requests succeeded. Their buffers are dropped, and so return to their pools.
+    ///
+    /// # Errors
+    /// Those of [`Done::check`], for the first that did not. That request and the later ones wait
+    /// behind `take_done`.
+    #[inline(always)]
+    pub fn check(self) -> Result<()> {
+        self.drain(drop)
+    }
+
+    /// As [`check`](Self::check), but appends the buffers to `free`, for the next requests.
+    ///
+    /// # Errors
+    /// Those of `check`.
+    #[inline(always)]
+    pub fn recycle(self, free: &mut Vec<Buffer>) -> Result<()> {
+        self.drain(|buffer| free.push(buffer))
+    }
+
+    #[inline(always)]
+    fn drain(mut self, visit: impl FnMut(Buffer)) -> Result<()> {
+        if self.ring.pop_succeeded(&mut self.seen, visit) && !self.failed {
+            return Ok(());
+        }
+        Self::first_failure(self.ring, self.own, self.failed, self.seen)
+    }
+
+    /// Takes the fields one by one, so that the fast path need not keep them in memory.
+    #[cold]
+    #[inline(never)]
+    fn first_failure(ring: &'q mut Ring, own: bool, failed: bool, seen: u64) -> Result<()> {
+        let this = Self { ring, own, failed, seen };
+        let bare = Record::bare(if this.owes_own() { this.own_outcome() } else { Outcome::Done });
+        let outcome = this
+            .ring
+            .records
+            .front()
+            .filter(|record| record.id <= this.ring.last_retired())
+            .unwrap_or(&bare)
+            .check();
+        this.keep();
+        outcome
+    }
+
+    /// Whether the completion's own request has been neither given out nor passed by as a record.
+    #[inline]
+    fn owes_own(&self) -> bool {
+        self.own && self.seen != self.ring.last_retired()
+    }
+
     /// Leaves every result behind `take_done`, the completion's own included.
     pub(super) fn keep(self) {
         let id = self.ring.last_retired();
-        if self.ring.records.iter().take_while(|record| record.id <= id).all(|record| record.id != id) {
-            self.ring.owed = self.own.or(self.ring.owed);
+        let recorded =
+            self.ring.records.iter().take_while(|record| record.id <= id).any(|record| record.id == id);
+        if self.owes_own() && !recorded {
+            self.ring.owed = Some(self.own_outcome());
         }
     }
 }
@@ -242,17 +326,15 @@ impl Finished<'_> {
 impl Iterator for Finished<'_> {
     type Item = Done;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Done> {
-        match self.ring.pop() {
-            Some(done) => {
-                if done.record.id == self.ring.last_retired() {
-                    self.own = None;
-                }
-                Some(done)
-            }
-            None => self.own.take().map(|outcome| Done { record: Record::bare(outcome), sender: None }),
+        if let Some(done) = self.ring.pop() {
+            self.seen = done.record.id;
+            return Some(done);
         }
+        let owed = self.owes_own();
+        self.own = false;
+        owed.then(|| Done { record: Record::bare(self.own_outcome()) })
     }
 }
 

@@ -9,8 +9,8 @@ use super::core::PairCore;
 use super::loan::Windows;
 use super::send::{Returned, wrong_queue};
 use super::{
-    Batch, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable, Request,
-    SendQueue, Sink, Transport, explain,
+    Batch, Connected, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable,
+    Request, SendQueue, Sink, Transport, WriteList, explain,
 };
 use crate::completion::{Completion, wait_on};
 use crate::error::{Error, ErrorKind, Rejected, Result, Status};
@@ -79,8 +79,8 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
         if send.ring.has(id) {
             return Ok(send.settle(id, completion.raw.status));
         }
-        match self.receive.inner.settle(completion) {
-            Ok(()) => Ok(Finished { ring: &mut self.receive.inner.ring, own: None }),
+        match self.receive.inner.settle(completion.moved()) {
+            Ok(()) => Ok(Finished::new(&mut self.receive.inner.ring, false, false)),
             Err(completion) => match send.ring.find(id) {
                 Some(id) => Ok(send.settle(id, completion.raw.status)),
                 None => Err(wrong_queue(completion)),
@@ -239,6 +239,19 @@ impl<'pd, T: Transport> QueuePair<'pd, T> {
     #[doc(alias = "ibv_wr_start")]
     pub fn batch(&mut self, count: usize) -> Result<Batch<'_, T>> {
         self.send.batch(count)
+    }
+
+    /// Posts every write of `list`, under one doorbell.
+    ///
+    /// # Errors
+    /// Those of [`batch`](Self::batch) and [`Batch::submit`]; also if the list's source is in another
+    /// domain, or a write is longer than the port allows.
+    #[inline]
+    pub fn post_list(&mut self, list: &mut WriteList) -> Result<()>
+    where
+        T: Connected,
+    {
+        self.send.post_list(list)
     }
 
     /// Makes sure that a completion will come for every request posted so far.

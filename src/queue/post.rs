@@ -9,6 +9,7 @@ use std::ptr::{self, NonNull};
 use super::data::Data;
 use super::done::Operation;
 use super::request::Work;
+use crate::support::unlikely;
 use crate::sys;
 
 /// A C request, followed in memory by its segments and then by room for inline data.
@@ -19,6 +20,19 @@ pub(super) const INLINE: u32 = 1 << 30;
 /// In a set of opcodes: a request without exactly one segment. Such requests go through
 /// `ibv_post_send`, because Soft-RoCE's `ibv_wr_set_sge_list` adds lengths up wrongly before v64.
 pub(super) const IRREGULAR: u32 = 1 << 31;
+
+/// A write of a list, with its one segment.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Listed {
+    pub(super) request: sys::ibv_send_wr,
+    pub(super) segment: sys::ibv_sge,
+}
+
+// SAFETY: its pointers are set and followed only within one call of `post_list`.
+unsafe impl Send for Listed {}
+// SAFETY: as above.
+unsafe impl Sync for Listed {}
 
 /// What became of a post that failed.
 pub(super) enum Failure {
@@ -123,10 +137,10 @@ impl Poster {
         self.entries.as_ptr().wrapping_byte_add(self.stride)
     }
 
-    /// The set of opcodes that a request of `len` bytes adds to.
+    /// The set of opcodes that a request with some bytes adds to.
     #[inline(always)]
-    pub(super) fn kind<D: Data>(work: &Work<'_>, data: &D, len: usize) -> u32 {
-        let irregular = if data.segments() != 1 || len == 0 { IRREGULAR } else { 0 };
+    fn kind<D: Data>(work: &Work<'_>, data: &D) -> u32 {
+        let irregular = if data.segments() != 1 { IRREGULAR } else { 0 };
         1 << work.opcode | irregular | if D::INLINE { INLINE } else { 0 }
     }
 
@@ -155,8 +169,14 @@ impl Poster {
     ) -> Result<(), Failure> {
         // SAFETY: by the invariants and the caller's promise. Inline data is copied during the call.
         unsafe {
-            if !self.extended_takes(Self::kind(work, data, len)) {
-                let entry = self.entries.as_ptr();
+            let entry = self.entries.as_ptr();
+            // An empty request has a branch of its own, so that the others store constants.
+            if len == 0 {
+                unlikely();
+                fill(entry, id, flags, work, &(), 0);
+                return self.post_chain(entry);
+            }
+            if !self.extended_takes(Self::kind(work, data)) {
                 fill(entry, id, flags, work, data, len);
                 return self.post_chain(entry);
             }
@@ -167,12 +187,12 @@ impl Poster {
             let segment = sys::ibv_sge { addr: first.address, length: len as u32, lkey: first.local_key };
             let extended = self.extended;
             (*extended).wr_start.unwrap_unchecked()(extended);
-            issue(extended, &request, &segment, work.opcode, work.address.is_some(), D::INLINE);
+            issue(extended, id, &request, &segment, work.opcode, work.address.is_some(), D::INLINE);
             Self::ring_doorbell(extended)
         }
     }
 
-    /// Writes a request of a batch into `entry`, copying inline data.
+    /// Writes a request of a batch into `entry`, copying inline data, and returns its kind.
     ///
     /// # Safety
     /// `entry` is one of this poster's, and the request was admitted with length `len`.
@@ -185,9 +205,14 @@ impl Poster {
         work: &Work<'_>,
         data: &D,
         len: usize,
-    ) {
+    ) -> u32 {
         // SAFETY: admission keeps the segments and the inline data within the entry's room.
         unsafe {
+            if len == 0 {
+                unlikely();
+                fill(entry, id, flags, work, &(), 0);
+                return IRREGULAR;
+            }
             fill(entry, id, flags, work, data, len);
             if D::INLINE {
                 let copy = entry.cast::<u8>().add(self.inline_at);
@@ -198,6 +223,7 @@ impl Poster {
                 (*segments(entry)).addr = copy.expose_provenance() as u64;
             }
         }
+        Self::kind(work, data)
     }
 
     /// Posts the staged entries up to and including `last`, under one doorbell.
@@ -220,13 +246,49 @@ impl Poster {
             (*extended).wr_start.unwrap_unchecked()(extended);
             if kinds == 1 << sys::IBV_WR_RDMA_WRITE {
                 while entry != end {
-                    issue(extended, &*entry, &*segments(entry), sys::IBV_WR_RDMA_WRITE, false, false);
+                    issue(
+                        extended,
+                        (*entry).wr_id,
+                        &*entry,
+                        &*segments(entry),
+                        sys::IBV_WR_RDMA_WRITE,
+                        false,
+                        false,
+                    );
                     entry = (*entry).next;
                 }
             } else {
                 issue_any(extended, entry, end, datagram);
             }
             Self::ring_doorbell(extended)
+        }
+    }
+
+    /// Posts `writes` with the ids from `first` on, under one doorbell.
+    ///
+    /// # Safety
+    /// There is at least one, and each is a write of one segment that stays valid until it is over.
+    #[inline(always)]
+    pub(super) unsafe fn post_list(&mut self, first: u64, writes: &mut [Listed]) -> Result<(), Failure> {
+        let extended = self.extended;
+        // SAFETY: by the invariants and the caller's promise. The links lead to the writes themselves.
+        unsafe {
+            if !extended.is_null() {
+                (*extended).wr_start.unwrap_unchecked()(extended);
+                for (id, write) in (first..).zip(writes) {
+                    issue(extended, id, &write.request, &write.segment, sys::IBV_WR_RDMA_WRITE, false, false);
+                }
+                return Self::ring_doorbell(extended);
+            }
+            let (start, count) = (writes.as_mut_ptr(), writes.len());
+            for index in 0..count {
+                let write = start.add(index);
+                (*write).request.wr_id = first + index as u64;
+                (*write).request.sg_list = &raw mut (*write).segment;
+                (*write).request.next = write.add(1).cast();
+            }
+            (*start.add(count - 1)).request.next = ptr::null_mut();
+            self.post_chain(start.cast())
         }
     }
 
@@ -250,7 +312,7 @@ impl Poster {
         // SAFETY: by the invariants and the caller's promise.
         let code = unsafe { (self.post)(self.pair, first, &mut bad) };
         // siw can name a bad request and still return 0.
-        if code == 0 && bad.is_null() {
+        if code as u32 as usize | bad.addr() == 0 {
             return Ok(());
         }
         // SAFETY: the caller's promise.
@@ -348,7 +410,7 @@ unsafe fn issue_any(extended: *mut sys::ibv_qp_ex, mut entry: Entry, end: Entry,
         // SAFETY: the caller's promise.
         unsafe {
             let inline = (*entry).send_flags & sys::IBV_SEND_INLINE != 0;
-            issue(extended, &*entry, &*segments(entry), (*entry).opcode, datagram, inline);
+            issue(extended, (*entry).wr_id, &*entry, &*segments(entry), (*entry).opcode, datagram, inline);
             entry = (*entry).next;
         }
     }
@@ -360,6 +422,7 @@ unsafe fn issue_any(extended: *mut sys::ibv_qp_ex, mut entry: Entry, end: Entry,
 #[inline(always)]
 unsafe fn issue(
     extended: *mut sys::ibv_qp_ex,
+    id: u64,
     request: &sys::ibv_send_wr,
     segment: &sys::ibv_sge,
     opcode: u32,
@@ -371,7 +434,7 @@ unsafe fn issue(
     }
     // SAFETY: the caller's promise; each arm reads only the union members that `describe` set for it.
     unsafe {
-        (*extended).wr_id = request.wr_id;
+        (*extended).wr_id = id;
         // Soft-RoCE needs the inline flag here too, although `wr_set_inline_data` implies it.
         (*extended).wr_flags = request.send_flags;
         let (rdma, atomic, word) = (&request.wr.rdma, &request.wr.atomic, &request.__bindgen_anon_1.imm_data);

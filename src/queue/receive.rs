@@ -174,7 +174,7 @@ impl Inbound {
             _ if self.ring.depth() == 0 => {
                 Error::invalid(POST, "this queue pair was built with a receive depth of 0")
             }
-            0 => Error::full(),
+            0 => self.core.full.clone(),
             _ => untaken(),
         }
     }
@@ -201,15 +201,17 @@ impl Inbound {
         else {
             return false;
         };
-        let mut sender = None;
+        let mut first = None;
         for (record, slot) in
             records.iter_mut().skip_while(|(r, _)| r.id < id).take_while(|(r, _)| r.id == id)
         {
             arrived(record, raw, &mut left, self.core.context());
             if let Some(headers) = headers {
-                // SAFETY: the slot's header lies in `headers` by the invariant, and its receive is over.
-                let header = || unsafe { headers.bytes().cast::<[u8; HEADER]>().add(slot).read() };
-                senders[slot] = Some(*sender.get_or_insert_with(|| Sender::new(raw, header())));
+                // SAFETY: the first slot's header lies in `headers` by the invariant, and its receive is over.
+                let header =
+                    unsafe { headers.bytes().cast::<[u8; HEADER]>().add(*first.get_or_insert(slot)).read() };
+                *Arc::make_mut(&mut senders[slot]) = Sender::new(raw, header);
+                record.sender = Some(Arc::clone(&senders[slot]));
             }
         }
         left == 0
@@ -250,7 +252,7 @@ impl ReceiveQueue<'_> {
     #[inline]
     pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
         self.inner.settle(completion).map_err(wrong_queue)?;
-        Ok(Finished { ring: &mut self.inner.ring, own: None })
+        Ok(Finished::new(&mut self.inner.ring, false, false))
     }
 
     /// Waits up to `timeout` for the next receive to end.

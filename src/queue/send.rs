@@ -12,9 +12,9 @@ use super::post::{Failure, Poster};
 use super::request::Work;
 use super::ring::Ring;
 use super::transport::sealed::Code;
-use super::{Batch, Done, Finished, Reliable, Request, Transport, explain};
+use super::{Batch, Connected, Done, Finished, Reliable, Request, Transport, WriteList, explain};
 use crate::completion::{Completion, wait_on};
-use crate::error::{Error, ErrorKind, Outcome, Rejected, Result, Status, at_most};
+use crate::error::{Error, ErrorKind, Rejected, Result, Status, at_most};
 use crate::parent::Borrowed;
 use crate::support::unlikely;
 use crate::sys;
@@ -70,15 +70,11 @@ impl Outbound {
             let segment = data.segment(index);
             match segment.holder {
                 Holder::Owned(domain) if domain != self.limits.domain => return Err(foreign("its buffer")),
-                Holder::Frozen(buffer) if !self.ring.sources.extend(buffer, id) => {
-                    self.hold(buffer, id, |b| b.domain())?
-                }
+                Holder::Frozen(buffer) => self.share(buffer, id, |buffer| buffer.domain())?,
                 Holder::Device(_) if operation.fills() && work.remote.len() <= SCATTERED => {
                     return Err(too_short_for_a_device());
                 }
-                Holder::Device(region) if !self.ring.sources.extend(region, id) => {
-                    self.hold(region, id, |r| r.kept().id())?
-                }
+                Holder::Device(region) => self.share(region, id, |region| region.kept().id())?,
                 _ => {}
             }
             len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
@@ -114,18 +110,23 @@ impl Outbound {
         Ok(len)
     }
 
-    #[cold]
-    #[inline(never)]
-    fn hold<S: Send + Sync + 'static>(
+    /// Holds `source`, if its `domain` is ours, until request `id` is over.
+    #[inline(always)]
+    pub(super) fn share<S: Send + Sync + 'static>(
         &mut self,
         source: &Arc<S>,
         id: u64,
-        domain: fn(&S) -> usize,
+        domain: impl Fn(&S) -> usize,
     ) -> Result<()> {
-        if domain(source) != self.limits.domain {
-            return Err(foreign("its memory"));
+        if !self.ring.sources.extend(source, id) {
+            unlikely();
+            if domain(source) != self.limits.domain {
+                return Err(foreign("its memory"));
+            }
+            // The clone is made here, so that the caller's reference never escapes and its loop can
+            // keep the source's fields in registers.
+            self.ring.hold_source(Arc::clone(source), id);
         }
-        self.ring.hold_source(source, id);
         Ok(())
     }
 
@@ -158,7 +159,9 @@ impl Outbound {
             at_most("start a batch", "the number of requests", count, self.ring.depth())
         };
         let stuck = count > self.ring.depth().saturating_sub(self.ring.unsignaled());
-        room.and_then(|()| if stuck { self.flush() } else { Ok(()) }).err().unwrap_or_else(Error::full)
+        room.and_then(|()| if stuck { self.flush() } else { Ok(()) })
+            .err()
+            .unwrap_or_else(|| self.core.full.clone())
     }
 
     #[inline(always)]
@@ -168,36 +171,73 @@ impl Outbound {
         data: D,
     ) -> Result<(), Rejected<D::Returned>> {
         let id = self.ring.next;
-        if id >= self.ring.limit {
-            return Err(Rejected::new(self.no_room(1), data.returned()));
+        let mut signaled = T::DATAGRAM || work.signal != Some(false);
+        if id + 1 >= self.ring.limit {
+            unlikely();
+            if id >= self.ring.limit {
+                return Err(Rejected::new(self.no_room(1), data.returned()));
+            }
+            signaled |= !self.ring.awaits(self.ring.last_signaled);
         }
-        let (tail, records) = (self.ring.records.tail(), records_for(&work, &data));
+        let records = records_for(&work, &data);
         let len = match self.admit(id, &work, &data) {
-            Ok(len) if records == 0 || self.ring.records.fits(tail, records) => len,
+            Ok(len) if records == 0 || self.ring.records.fits(self.ring.records.tail(), records) => len,
             refusal => return Err(Rejected::new(self.refuse(id, refusal.err()), data.returned())),
         };
-        let signaled = T::DATAGRAM || work.signal != Some(false) || id >= self.ring.signal_at;
-        // SAFETY: the request was admitted. The ring holds what it shares, and takes its buffers below.
-        let uncertain =
-            match unsafe { self.poster.post(id, flags::<T, D>(&work, signaled), &work, &data, len) } {
-                Ok(()) => None,
+        // SAFETY: the request was admitted, and its records fit. The ring holds what it shares, and
+        // takes its buffers unless the provider refuses it.
+        unsafe {
+            match self.poster.post(id, flags::<T, D>(&work, signaled), &work, &data, len) {
+                Ok(()) => self.accept(id, &work, data, len, signaled),
                 Err(Failure::Refused(_, code)) => {
                     return Err(Rejected::new(self.refused_by_provider(id, code), data.returned()));
                 }
-                Err(Failure::Uncertain(code)) => Some(code),
-            };
-        if records != 0 {
-            // SAFETY: the records fit, and follow the tail without a gap.
-            unsafe {
-                let tail = stage_records(&mut self.ring, tail, id, &work, data, len);
-                self.ring.records.commit(tail);
+                Err(Failure::Uncertain(code)) => {
+                    self.accept(id, &work, data, len, signaled);
+                    return Err(Rejected::kept(self.poison(code)));
+                }
             }
         }
-        self.ring.next = id + 1;
-        if signaled {
-            self.ring.signaled(id);
+        Ok(())
+    }
+
+    /// Notes that request `id`, the last one, is with the adapter.
+    ///
+    /// # Safety
+    /// Its records fit.
+    #[inline(always)]
+    pub(super) unsafe fn accept<D: Data>(
+        &mut self,
+        id: u64,
+        work: &Work<'_>,
+        data: D,
+        len: usize,
+        signaled: bool,
+    ) {
+        let ring = &mut self.ring;
+        if records_for(work, &data) != 0 {
+            // SAFETY: the records fit, and follow the tail without a gap.
+            unsafe {
+                let tail = stage_records(ring, ring.records.tail(), id, work, data, len);
+                ring.records.commit(tail);
+            }
         }
-        uncertain.map_or(Ok(()), |code| Err(Rejected::kept(self.poison(code))))
+        ring.next = id + 1;
+        if signaled {
+            ring.signaled(id);
+        }
+    }
+
+    /// Keeps the requests that the provider accepted, which have these flags, and withdraws the rest.
+    #[cold]
+    pub(super) fn partly_refused(&mut self, accepted: impl Iterator<Item = u32>, code: i32) -> Error {
+        for flags in accepted {
+            if flags & sys::IBV_SEND_SIGNALED != 0 {
+                self.ring.signaled(self.ring.next);
+            }
+            self.ring.next += 1;
+        }
+        self.refused_by_provider(self.ring.next, code)
     }
 
     /// Withdraws request `id`. Without an `error` of its own, it was refused for want of a record.
@@ -244,14 +284,19 @@ impl Outbound {
     /// Ends the requests up to `id`, which the ring has in flight.
     #[inline(always)]
     pub(super) fn settle(&mut self, id: u64, status: u32) -> Finished<'_> {
-        let outcome = if status == sys::IBV_WC_SUCCESS { Outcome::Done } else { self.fail(id, status) };
-        Finished { own: self.ring.retire(id).then_some(outcome), ring: &mut self.ring }
+        let failed = status != sys::IBV_WC_SUCCESS;
+        if failed {
+            self.fail(id, status);
+        }
+        let own = self.ring.retire(id);
+        Finished::new(&mut self.ring, own, failed)
     }
 
     #[cold]
-    fn fail(&mut self, id: u64, status: u32) -> Outcome {
+    #[inline(never)]
+    fn fail(&mut self, id: u64, status: u32) {
         let status = Status::from_code(status);
-        self.ring.fail(id, status, self.core.note_failure(status))
+        self.ring.fail(id, status, self.core.note_failure(status));
     }
 
     /// Takes one completion of this queue from its completion queue, and keeps the results.
@@ -364,7 +409,7 @@ fn no_fit(place: &str, len: usize, room: usize) -> Error {
 }
 
 #[cold]
-fn too_long(len: usize, most: usize, inline: bool) -> Error {
+pub(super) fn too_long(len: usize, most: usize, inline: bool) -> Error {
     let error = Error::too_large(
         POST,
         if inline { "its inline data's length" } else { "its length" },
@@ -407,6 +452,18 @@ impl<T: Transport> SendQueue<'_, T> {
     #[inline(always)]
     pub fn batch(&mut self, count: usize) -> Result<Batch<'_, T>> {
         Batch::new(&mut self.inner, count)
+    }
+
+    /// Posts every write of `list`.
+    ///
+    /// # Errors
+    /// Those of [`QueuePair::post_list`](super::QueuePair::post_list).
+    #[inline]
+    pub fn post_list(&mut self, list: &mut WriteList) -> Result<()>
+    where
+        T: Connected,
+    {
+        self.inner.post_list(list)
     }
 
     /// Makes sure that a completion will come for every request posted so far.

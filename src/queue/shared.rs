@@ -34,6 +34,7 @@ pub(super) struct SharedCore {
     pub(super) depth: usize,
     /// The number of its first lane, which no other live queue has.
     pub(super) lane: usize,
+    full: Error,
 }
 
 /// Invariant: a posted receive's record is in slot `id % slots.len()` until a completion with that
@@ -109,7 +110,10 @@ impl<'pd> SharedReceiveQueueBuilder<'pd> {
         let (raw, lane) = (raw.map_err(|error| context.failure(CREATE, &error))?, Lane::number(slab.next));
         // SAFETY: the queue was just made.
         let handle = unsafe { Handle::new(raw, (Mutex::new(slab), domain)) };
-        Ok(SharedReceiveQueue { core: Arc::new(SharedCore { handle, depth, lane }), _domain: borrowed })
+        Ok(SharedReceiveQueue {
+            core: Arc::new(SharedCore { handle, depth, lane, full: Error::full() }),
+            _domain: borrowed,
+        })
     }
 }
 
@@ -154,7 +158,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
         let (core, mut slab) = (&self.core, lock(&self.core.handle.kept().0));
         let admitted = admit(&buffer, core.domain().id(), 1).and_then(|len| match len {
             _ if slab.poisoned => Err(poisoned()),
-            _ if slab.posted == core.depth => Err(Error::full()),
+            _ if slab.posted == core.depth => Err(core.full.clone()),
             _ => one_to(POST, "the buffer's capacity", len, len).and_then(|()| Ok((slab.free_id()?, len))),
         });
         let (id, len) = match admitted {
@@ -199,7 +203,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
         if status != Status::SUCCESS {
             record.settle(Outcome::of(status, None));
         }
-        Ok(Done { record, sender: None })
+        Ok(Done { record })
     }
 
     /// How many more receives it takes now.
@@ -246,7 +250,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
         let mut records: Vec<_> = lock(&slab).slots.iter_mut().filter_map(Option::take).collect();
         records.sort_by_key(|record| record.id);
         records.iter_mut().for_each(|record| record.settle(Outcome::Flushed(None)));
-        Ok(records.into_iter().map(|record| Done { record, sender: None }).collect())
+        Ok(records.into_iter().map(|record| Done { record }).collect())
     }
 
     /// The C object, valid while `self` lives.

@@ -10,6 +10,7 @@ mod byte_forms;
 mod completions;
 mod events;
 mod isolation;
+mod lists;
 mod loans;
 mod pingpong;
 mod pools;

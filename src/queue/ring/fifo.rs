@@ -69,22 +69,35 @@ impl<T> Fifo<T> {
         self.tail = tail;
     }
 
-    /// The first entry and its slot, if `ready` accepts it.
     #[inline]
-    pub(super) fn pop_if(&mut self, ready: impl FnOnce(&T) -> bool) -> Option<(T, usize)> {
-        if self.head == self.tail {
-            return None;
-        }
-        let slot = self.head & self.mask;
+    pub(in crate::queue) fn front(&self) -> Option<&T> {
         // SAFETY: the index is masked, and the head's slot is initialised by the invariant.
-        let entry = unsafe { self.slots.get_unchecked(slot).assume_init_ref() };
-        if !ready(entry) {
-            return None;
-        }
+        (self.head != self.tail)
+            .then(|| unsafe { self.slots.get_unchecked(self.head & self.mask).assume_init_ref() })
+    }
+
+    /// The first entry, if `ready` accepts it.
+    #[inline]
+    pub(super) fn pop_if(&mut self, ready: impl FnOnce(&T) -> bool) -> Option<T> {
+        let entry = self.front().filter(|entry| ready(entry))?;
         // SAFETY: the head moves past the entry, so it is read once.
         let entry = unsafe { std::ptr::read(entry) };
         self.head = self.head.wrapping_add(1);
-        Some((entry, slot))
+        Some(entry)
+    }
+
+    /// Removes entries from the front for as long as `empty` accepts them. It takes out of each
+    /// whatever needs dropping, since the rest is forgotten.
+    #[inline(always)]
+    pub(super) fn pop_while(&mut self, mut empty: impl FnMut(&mut T) -> bool) {
+        while self.head != self.tail {
+            let head = self.head;
+            // SAFETY: the index is masked, and the head's slot is initialised by the invariant.
+            if !empty(unsafe { self.slots.get_unchecked_mut(head & self.mask).assume_init_mut() }) {
+                return;
+            }
+            self.head = head.wrapping_add(1);
+        }
     }
 
     /// The last entry, if `ready` accepts it.

@@ -39,11 +39,12 @@ impl Keeper {
     }
 
     /// Starts a run at request `id`, on a ring that has posted the requests below `since`.
-    pub(super) fn start<T: Any + Send + Sync>(&mut self, thing: &Arc<T>, id: u64, since: u64) {
-        if let Some(run) = self.current.replace(Run { since, _anchor: Arc::clone(thing) as _ }) {
+    pub(super) fn start<T: Any + Send + Sync>(&mut self, thing: Arc<T>, id: u64, since: u64) {
+        let address = Arc::as_ptr(&thing).addr();
+        if let Some(run) = self.current.replace(Run { since, _anchor: thing }) {
             self.earlier.push_back((self.last, run));
         }
-        (self.address, self.last) = (Arc::as_ptr(thing).addr(), id);
+        (self.address, self.last) = (address, id);
     }
 
     /// Lets go of what only requests below `retired` used. Returns the id that ends the next run.

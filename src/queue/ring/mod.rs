@@ -18,6 +18,7 @@ use super::{Done, Sender};
 use crate::completion::Lane;
 use crate::error::{Outcome, Status};
 use crate::memory::Buffer;
+use crate::support::unlikely;
 
 /// The requests of one send or receive queue, which complete in order.
 ///
@@ -37,8 +38,8 @@ pub(super) struct Ring {
     pub(super) next: u64,
     /// The first id for which there is no room.
     pub(super) limit: u64,
-    /// A request with this id or a later one must be signalled, or the queue could fill for good.
-    pub(super) signal_at: u64,
+    /// The id of the last request that was signalled.
+    pub(super) last_signaled: u64,
     retired: u64,
     /// `depth`, or 0 once the queue takes no more.
     window: u64,
@@ -56,8 +57,10 @@ pub(super) struct Ring {
     unposted: VecDeque<Record>,
     /// The outcome of a request without a record, which a `wait` has yet to return.
     pub(super) owed: Option<Outcome>,
-    /// For datagrams: by record slot, who sent each, and the memory that the headers land in.
-    pub(super) senders: Box<[Option<Sender>]>,
+    /// The outcome of the last request that had an error status.
+    pub(super) failure: Option<Outcome>,
+    /// For datagrams: by record slot, room for who sent each, and the memory that the headers land in.
+    pub(super) senders: Box<[Arc<Sender>]>,
     pub(super) headers: Option<Buffer>,
     lane: Lane,
     /// The ids in flight when the last lane wore out, and what turns them into today's.
@@ -107,7 +110,7 @@ impl Ring {
 
     /// How many requests in flight have no signalled one behind them.
     pub(super) fn unsignaled(&self) -> usize {
-        (self.next - (self.signal_at + 1 - self.depth).clamp(self.retired, self.next)) as usize
+        (self.next - (self.last_signaled + 1).clamp(self.retired, self.next)) as usize
     }
 
     /// The record of the oldest request in flight, if it has one.
@@ -123,7 +126,14 @@ impl Ring {
     /// Notes that request `id` is signalled.
     #[inline]
     pub(super) fn signaled(&mut self, id: u64) {
-        self.signal_at = id + self.depth;
+        self.last_signaled = id;
+    }
+
+    /// Whether a completion is on its way, if `last_signaled` is the last signalled request. If none
+    /// is, a request that fills the queue must be signalled, or it would stay full for good.
+    #[inline]
+    pub(super) fn awaits(&self, last_signaled: u64) -> bool {
+        last_signaled >= self.retired
     }
 
     /// Notes that a signalled no-op was posted. It may use the spare slot beyond `limit`.
@@ -144,7 +154,7 @@ impl Ring {
     }
 
     /// Starts a run of requests, from `id` on, that use this memory.
-    pub(super) fn hold_source<T: Any + Send + Sync>(&mut self, source: &Arc<T>, id: u64) {
+    pub(super) fn hold_source<T: Any + Send + Sync>(&mut self, source: Arc<T>, id: u64) {
         self.sources.start(source, id, self.next);
         self.attention = self.attention.min(id);
     }
@@ -152,7 +162,7 @@ impl Ring {
     /// Keeps `handle` alive until request `id` is over.
     pub(super) fn hold_handle<T: Any + Send + Sync>(&mut self, handle: &Arc<T>, id: u64) {
         if !self.handles.extend(handle, id) {
-            self.handles.start(handle, id, self.next);
+            self.handles.start(Arc::clone(handle), id, self.next);
             self.attention = self.attention.min(id);
         }
     }
@@ -176,7 +186,8 @@ impl Ring {
     /// Whether request `id` is in flight here.
     #[inline]
     pub(super) fn has(&self, id: u64) -> bool {
-        id >= self.retired && id < self.next
+        // One branch, so that a completion's other fields are loaded only behind it.
+        id.wrapping_sub(self.retired) < self.next - self.retired
     }
 
     /// Today's number for the id of a completion, if its request is in flight here.
@@ -199,7 +210,7 @@ impl Ring {
 
     /// Records that request `id` ended with an error status. That vouches for none before it.
     #[cold]
-    pub(super) fn fail(&mut self, id: u64, status: Status, first: Option<Status>) -> Outcome {
+    pub(super) fn fail(&mut self, id: u64, status: Status, first: Option<Status>) {
         let (own, retired) = (Outcome::of(status, first), self.retired);
         for (record, _) in self.records.iter_mut().take_while(|(record, _)| record.id <= id) {
             match record.operation {
@@ -209,9 +220,10 @@ impl Ring {
                 _ => {}
             }
         }
-        own
+        self.failure = Some(own);
     }
 
+    #[cold]
     #[inline(never)]
     fn attend(&mut self, id: u64) -> bool {
         let mut own = true;
@@ -243,7 +255,7 @@ impl Ring {
         self.records.iter_mut().for_each(|(record, _)| record.id = renumber(record.id));
         self.sources.renumber(renumber);
         self.handles.renumber(renumber);
-        let counters = [&mut self.next, &mut self.retired, &mut self.signal_at];
+        let counters = [&mut self.next, &mut self.retired, &mut self.last_signaled];
         self.no_ops.iter_mut().chain(counters).for_each(|id| *id = renumber(*id));
         self.limit = self.retired + self.window;
         self.lane = lane;
@@ -255,19 +267,43 @@ impl Ring {
         self.retired - 1
     }
 
+    /// Gives the buffers of the oldest results to `visit`, and notes each id in `seen`. Returns
+    /// `false` if it had to stop at one that did not succeed.
+    #[inline(always)]
+    pub(super) fn pop_succeeded(&mut self, seen: &mut u64, mut visit: impl FnMut(Buffer)) -> bool {
+        let (retired, mut all) = (self.retired, true);
+        self.records.pop_while(|record| {
+            if record.id >= retired {
+                return false;
+            }
+            if !record.outcome.is_done() {
+                unlikely();
+                all = false;
+                return false;
+            }
+            *seen = record.id;
+            if record.sender.is_some() {
+                unlikely();
+                record.sender = None;
+            }
+            record.buffer.take().into_iter().for_each(&mut visit);
+            true
+        });
+        all
+    }
+
     /// The oldest result of a request that was posted and is over.
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Done> {
         let retired = self.retired;
-        let (record, slot) = self.records.pop_if(|record| record.id < retired)?;
-        Some(Done { record, sender: self.senders.get(slot).copied().flatten() })
+        self.records.pop_if(|record| record.id < retired).map(|record| Done { record })
     }
 
     /// Any result that the program has not taken.
     pub(super) fn take_done(&mut self) -> Option<Done> {
         self.pop().or_else(|| {
             let record = self.owed.take().map(Record::bare).or_else(|| self.unposted.pop_front())?;
-            Some(Done { record, sender: None })
+            Some(Done { record })
         })
     }
 

@@ -16,7 +16,7 @@ fn post(ring: &mut Ring, tag: u64, source: Option<&Arc<u64>>) -> u64 {
     let (id, tail) = (ring.next, ring.records.tail());
     assert!(ring.room() > 0 && ring.records.fits(tail, 1));
     if let Some(source) = source.filter(|source| !ring.sources.extend(source, id)) {
-        ring.hold_source(source, id);
+        ring.hold_source(Arc::clone(source), id);
     }
     // SAFETY: the record fits at the tail.
     unsafe {
@@ -85,7 +85,7 @@ fn a_result_left_for_many_lanes_can_still_be_taken() {
 #[test]
 fn a_run_that_a_forgotten_batch_began_is_held_for_later_requests() {
     let (mut ring, source) = (ring(1000), Arc::new(0));
-    ring.hold_source(&source, ring.next + 3);
+    ring.hold_source(Arc::clone(&source), ring.next + 3);
     let id = post(&mut ring, 0, Some(&source));
     assert!(ring.sources.extend(&source, ring.next));
     ring.withdraw(ring.next);
@@ -118,7 +118,7 @@ fn a_fifo_agrees_with_a_deque_across_the_end_of_its_positions() {
                     ready.then(|| model.pop_back()).flatten()
                 ),
                 _ => assert_eq!(
-                    fifo.pop_if(|_| ready).map(|((value, _), _)| value),
+                    fifo.pop_if(|_| ready).map(|(value, _)| value),
                     ready.then(|| model.pop_front()).flatten()
                 ),
             }

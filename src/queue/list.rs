@@ -1,0 +1,159 @@
+//! Writes that are checked once and posted many times.
+
+use std::fmt;
+use std::ops::RangeBounds;
+
+use super::post::{Failure, Listed};
+use super::request::Work;
+use super::send::{Outbound, too_long};
+use crate::error::{Error, Result};
+use crate::memory::{Frozen, RemoteSlice};
+use crate::sys;
+
+const EDIT: &str = "put a write in a list";
+
+/// RDMA writes from one [`Frozen`], built once and posted any number of times, on any queue pair of
+/// its domain, under one doorbell.
+///
+/// It is what a C program does with a chain of requests that it keeps. Bounds are checked as the list
+/// is built, so [`post_list`](super::QueuePair::post_list) costs less than half of a
+/// [`Batch`](super::Batch). The last write is always signalled. The list can be changed or dropped
+/// while its writes are in flight.
+///
+/// ```
+/// # use safe_rdma::*;
+/// # let context = Context::open_default()?;
+/// # let domain = ProtectionDomain::new(&context)?;
+/// # let qp = QueuePair::builder(&domain).build()?;
+/// # let endpoint = qp.endpoint()?;
+/// # let mut qp = qp.connect(&endpoint)?;
+/// # let exposed = MemoryRegion::new(&domain, 4)?.into_buffer().expose(WriteOnly)?;
+/// # let target = exposed.remote();
+/// let mut list = WriteList::new(&Frozen::from_owner(&domain, b"abcd".to_vec())?);
+/// list.push(..2, target.slice(2..)?)?;
+/// list.push(2.., target)?;
+/// qp.post_list(&mut list)?;
+/// qp.wait(std::time::Duration::from_secs(5))?.check()?;
+/// # assert_eq!(&exposed.revoke()?[..], b"cdab");
+/// # Ok::<(), Error>(())
+/// ```
+pub struct WriteList {
+    source: Frozen,
+    /// Invariant: each is a write of 1 to `longest` bytes of `source`.
+    writes: Vec<Listed>,
+    longest: usize,
+    tag: Option<u64>,
+}
+
+impl WriteList {
+    /// An empty list that writes from `source`, of which it keeps a clone.
+    pub fn new(source: &Frozen) -> Self {
+        Self { source: source.clone(), writes: Vec::new(), longest: 0, tag: None }
+    }
+
+    /// Appends a write of `range` of the source to the start of `target`.
+    ///
+    /// # Errors
+    /// If `range` is empty, not within the source, or longer than `target`.
+    pub fn push(&mut self, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<()> {
+        let mut write = Listed::default();
+        write.request.num_sge = 1;
+        self.writes.push(write);
+        self.set(self.len() - 1, range, target).inspect_err(|_| self.writes.truncate(self.len() - 1))
+    }
+
+    /// Changes the write at `index`.
+    ///
+    /// # Errors
+    /// If there is none, and those of [`push`](Self::push).
+    pub fn set(&mut self, index: usize, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<()> {
+        let source = self.source.range(range)?;
+        let (addr, len, lkey) = (source.address, source.len, source.local_key);
+        let length =
+            u32::try_from(len).ok().filter(|_| (1..=target.len()).contains(&len)).ok_or_else(|| {
+                Error::invalid(
+                    EDIT,
+                    format!("it has {len} bytes, and must have 1 to {}", target.len().min(u32::MAX as usize)),
+                )
+            })?;
+        let write = self.get(index)?;
+        write.segment = sys::ibv_sge { addr, length, lkey };
+        write.request.opcode = sys::IBV_WR_RDMA_WRITE;
+        (write.request.wr.rdma.remote_addr, write.request.wr.rdma.rkey) = (target.address(), target.key());
+        self.longest = self.longest.max(len);
+        Ok(())
+    }
+
+    /// Asks for a completion for the write at `index` too.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn signal(&mut self, index: usize) -> Result<()> {
+        self.get(index).map(|write| write.request.send_flags = sys::IBV_SEND_SIGNALED)
+    }
+
+    fn get(&mut self, index: usize) -> Result<&mut Listed> {
+        let count = self.len();
+        self.writes.get_mut(index).ok_or_else(|| {
+            Error::invalid(EDIT, format!("{index} is not the index of one of its {count} writes"))
+        })
+    }
+
+    /// Sets the number that comes back in the last write's [`Done`](super::Done).
+    pub fn set_tag(&mut self, tag: u64) {
+        self.tag = Some(tag);
+    }
+
+    /// How many writes it has.
+    pub fn len(&self) -> usize {
+        self.writes.len()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// Removes every write.
+    pub fn clear(&mut self) {
+        self.writes.clear();
+        self.longest = 0;
+    }
+}
+
+impl fmt::Debug for WriteList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriteList").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl Outbound {
+    pub(super) fn post_list(&mut self, list: &mut WriteList) -> Result<()> {
+        let (first, count, tail) = (self.ring.next, list.len(), self.ring.records.tail());
+        if count > self.ring.room() {
+            return Err(self.no_room(count));
+        }
+        let Some(last) = list.writes.last_mut() else { return Ok(()) };
+        let id = first + count as u64 - 1;
+        if list.longest > self.limits.message {
+            return Err(too_long(list.longest, self.limits.message, false));
+        }
+        if list.tag.is_some() && !self.ring.records.fits(tail, 1) {
+            return Err(self.refuse(first, None));
+        }
+        self.share(list.source.whole().buffer, id, |buffer| buffer.domain())?;
+
+        let flags = std::mem::replace(&mut last.request.send_flags, sys::IBV_SEND_SIGNALED);
+        // SAFETY: by the list's invariant and the checks above, these are writes within the limits
+        // from memory of this domain, which the ring now holds.
+        let posted = unsafe { self.poster.post_list(first, &mut list.writes) };
+        list.writes[count - 1].request.send_flags = flags;
+        if let Err(Failure::Refused(accepted, code)) = posted {
+            return Err(self
+                .partly_refused(list.writes[..accepted].iter().map(|write| write.request.send_flags), code));
+        }
+        // SAFETY: the record, if there is one, fits.
+        unsafe { self.accept(id, &Work { tag: list.tag, ..Work::no_op() }, (), 0, true) };
+        posted.map_err(|(Failure::Refused(_, code) | Failure::Uncertain(code))| self.poison(code))
+    }
+}
