@@ -215,6 +215,12 @@ impl Connection {
         self.shut()
     }
 
+    /// Disconnects at once, and so frees the buffers of requests that timed out. What the peer has not
+    /// acknowledged may be lost, and it gets [`ConnectionLost`](crate::ErrorKind::ConnectionLost).
+    pub fn abort(self) {
+        self.link.engine().end(super::engine::closed("this end"));
+    }
+
     fn shut(&self) -> Result<()> {
         self.link.block(self.link.linger, |patience| self.link.close(patience))
     }

@@ -43,6 +43,14 @@ impl Listener {
         or_unspecified(self.id.local_addr())
     }
 
+    /// The device that it listens on, to make a domain and pools before the first request.
+    ///
+    /// # Errors
+    /// [`NoDevice`](ErrorKind::NoDevice) on `0.0.0.0` or `[::]`, where each request brings its own.
+    pub fn context(&self) -> Result<Context> {
+        self.id.context()
+    }
+
     /// Limits how long [`accept`](Self::accept) and [`next_request`](Self::next_request) wait. At
     /// first there is no limit.
     pub fn set_timeout(&mut self, timeout: Duration) {
@@ -113,6 +121,9 @@ pub struct Incoming {
 }
 
 impl Incoming {
+    /// The most data that [`reject`](Self::reject) takes; 12 bytes more if plain.
+    pub const MAX_REJECT_DATA: usize = cm::MAX_REJECT_DATA - super::wire::GREETING_LEN;
+
     /// The peer's address.
     pub fn peer_addr(&self) -> SocketAddr {
         or_unspecified(self.request.id().peer_addr())
@@ -161,7 +172,7 @@ impl Incoming {
         }
     }
 
-    /// Refuses, with up to 136 bytes (148 if plain) that the peer finds in its error.
+    /// Refuses, with up to [`MAX_REJECT_DATA`](Self::MAX_REJECT_DATA) bytes that the peer finds in its error.
     ///
     /// # Errors
     /// If the data is too long, in which case the request is refused without it, or the peer has gone.

@@ -163,6 +163,11 @@ impl Connection {
         Stream(self)
     }
 
+    /// Disconnects at once, for every clone, as [`net::Connection::abort`] does.
+    pub fn abort(&self) {
+        self.link.engine().end(net::engine::closed("this end"));
+    }
+
     /// Waits until the peer's adapter has all that was sent, then disconnects, for every clone.
     ///
     /// # Errors

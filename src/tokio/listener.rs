@@ -37,6 +37,14 @@ impl Listener {
         self.0.get_ref().0.local_addr()
     }
 
+    /// The device that it listens on.
+    ///
+    /// # Errors
+    /// Those of [`net::Listener::context`].
+    pub fn context(&self) -> Result<crate::Context> {
+        self.0.get_ref().0.context()
+    }
+
     /// Accepts the next request.
     ///
     /// # Errors

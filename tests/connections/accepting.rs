@@ -45,7 +45,7 @@ fn private_data_passes_up_to_its_limit_and_no_further() {
     let error = refusal(&options(), &options(), |request| {
         assert_eq!(limit(request.reject(&[1; 137]).unwrap_err()), (LimitExceeded, Some(136)));
     });
-    assert_eq!(error.kind(), Refused);
+    assert_eq!((error.kind(), Incoming::MAX_REJECT_DATA), (Refused, 136));
 }
 
 #[test]
@@ -124,6 +124,12 @@ fn a_pool_outlives_a_reconnect() {
     client.send(rejected.into_inner().unwrap()).unwrap();
     assert_eq!(&server.receive().unwrap()[..], b"again");
     assert_eq!(pool.available(), 1);
+}
+
+#[test]
+fn a_listener_on_one_address_knows_its_device() {
+    assert_eq!(listener(SERVER, &options()).context().unwrap().name(), "rxe1");
+    assert_eq!(listener("0.0.0.0:0", &options()).context().unwrap_err().kind(), NoDevice);
 }
 
 #[test]

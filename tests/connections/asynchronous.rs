@@ -129,6 +129,16 @@ fn a_drop_delivers_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn an_abort_ends_the_waits_of_both_ends() {
+    on_one_thread(async {
+        let (client, server) = pair(&options()).await;
+        let (ours, theirs, ()) = tokio::join!(client.closed(), server.closed(), async { client.abort() });
+        assert_eq!([ours.kind(), theirs.kind()], [Closed, ConnectionLost]);
+        assert_eq!(Listener::bind(SERVER).await.unwrap().context().unwrap().name(), "rxe1");
+    });
+}
+
+#[test]
 fn a_runtime_that_ends_delivers_too() {
     let (client, server) = crate::support::pair(&options());
     on_one_thread(async { Connection::from_blocking(client).unwrap().send_bytes(b"last").await.unwrap() });

@@ -116,6 +116,19 @@ fn a_close_that_cannot_deliver_says_so() {
 }
 
 #[test]
+fn an_abort_frees_the_buffer_of_a_request_that_timed_out() {
+    let (mut client, server) = pair(&options());
+    let (pool, silence) = (safe_rdma::BufferPool::new(client.domain(), 1, 8).unwrap(), silence());
+    client.set_timeout(BRIEF);
+    assert_eq!(client.send(pool.try_take().unwrap()).unwrap_err().kind(), TimedOut);
+    assert_eq!(pool.available(), 0);
+    client.abort();
+    assert_eq!(pool.available(), 1);
+    drop(silence);
+    server.abort();
+}
+
+#[test]
 fn writes_and_reads_move_a_megabyte() {
     let (client, server) = pair(&options());
     let (first, second) = (pattern(1, 1 << 20), pattern(2, 1 << 20));
