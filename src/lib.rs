@@ -1,4 +1,72 @@
-//! Safe RDMA over libibverbs and librdmacm.
+//! Safe RDMA over libibverbs and librdmacm: no `unsafe` in your program, no allocation or lock on the
+//! posting path, and errors that name the cause and the fix.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | connect two programs, as with TCP | [`net`], or `tokio` with that feature |
+//! | post and poll by yourself | [`QueuePair`], then [`CompletionQueue`] |
+//! | connect your own queue pairs by IP address | [`cm`] |
+//! | find the wrapper of a C call | the search box: C names are aliases |
+//! | ask why RDMA does not work here | [`host`], or the program `rdma-doctor` |
+//!
+//! # Who may touch the bytes
+//!
+//! The adapter reads and writes memory behind the compiler's back, so ownership says whose turn it is.
+//!
+//! | Type | The program | The adapter |
+//! |---|---|---|
+//! | [`MemoryRegion`], [`Buffer`] | reads and writes | nothing |
+//! | a [`Buffer`] moved into a queue | nothing, until it comes back in a [`Done`] | reads or writes |
+//! | [`Frozen`] | reads | reads |
+//! | [`Exposed`] for [`ReadOnly`] | reads | peers read |
+//! | any other [`Exposed`] | copies in and out | peers write at any time |
+//! | a [`Loan`] | nothing, until it is reclaimed | one peer reads or writes |
+//! | [`DeviceMemory`] | nothing | reads and writes |
+//!
+//! # One write, from start to end
+//!
+//! ```
+//! use safe_rdma::{Buffer, CompletionQueue, Context, MemoryRegion, ProtectionDomain};
+//! use safe_rdma::{QueuePair, Scratch, Write, WriteOnly};
+//! use std::time::Duration;
+//!
+//! let context = Context::open_default()?;
+//! let domain = ProtectionDomain::new(&context)?;
+//! let queue = CompletionQueue::new(&context, 256)?;
+//! let builder = QueuePair::builder(&domain).completion_queue(&queue);
+//!
+//! // Two programs would swap their endpoints, and the target's `remote()`, as bytes.
+//! let (writer, target) = (builder.build()?, builder.build()?);
+//! let target = target.connect(&writer.endpoint()?)?;
+//! let mut writer = writer.connect(&target.endpoint()?)?;
+//! let exposed = MemoryRegion::new(&domain, 5)?.into_buffer().expose(WriteOnly)?;
+//!
+//! let mut buffer = Buffer::with_capacity(&domain, 64)?;
+//! buffer.extend_from_slice(b"hello")?;
+//! writer.post(Write::new(buffer, exposed.remote()).tag(7))?;
+//!
+//! let mut scratch = Scratch::default();
+//! for completion in queue.wait(&mut scratch, Duration::from_secs(5))? {
+//!     for done in writer.complete(completion)? {
+//!         assert_eq!(done.tag(), 7);
+//!         let _ours_again: Buffer = done.finish()?;
+//!     }
+//! }
+//! assert_eq!(&exposed.revoke()?[..], b"hello");
+//! # Ok::<(), safe_rdma::Error>(())
+//! ```
+//!
+//! With no adapter, `rdma-lab` runs any program, this one too, on the kernel's Soft-RoCE in a guest.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `verbs` (default) | everything that calls libibverbs; without it only [`host`] is left |
+//! | `tokio` | async connections |
+//! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
+//! | `tracing` | debug events for set-up and teardown, never for a request |
+//! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older |
 #![allow(clippy::field_reassign_with_default, reason = "C structs grow, so they start zeroed")]
 
 pub mod host;

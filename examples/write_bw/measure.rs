@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use safe_rdma::{CompletionQueue, RemoteSlice, Scratch, Source};
+use safe_rdma::{CompletionQueue, Frozen, RemoteSlice, Scratch, Source};
 
 use crate::common::{Result, timed_out};
 use crate::options::Options;
@@ -50,14 +50,14 @@ impl Window {
 pub fn measure<S: Source + Copy>(
     options: &Options,
     (lanes, queue): (&mut [Lane], &CompletionQueue),
-    (source, size): (S, usize),
+    (source, frozen, size): (S, Option<&Frozen>, usize),
     targets: &[RemoteSlice],
     mut tick: impl FnMut(f64) -> Result<()>,
 ) -> Result<Row> {
     let shape = Shape { list: options.list.into(), signal_every: options.signal_every() };
     let each = if options.duration.is_some() { ENDLESS } else { options.iterations };
     let mut total = each * lanes.len() as u64;
-    lanes.iter_mut().zip(targets).for_each(|(lane, &target)| lane.start(target, each, shape));
+    lanes.iter_mut().zip(targets).try_for_each(|(lane, &target)| lane.start(frozen, target, each, shape))?;
     let left =
         |lanes: &[Lane]| lanes.iter().map(|lane| lane.unposted + lane.pair.in_flight() as u64).sum::<u64>();
     // One completion may stand for many large writes, which a slow link needs time for.
@@ -118,6 +118,7 @@ pub fn measure<S: Source + Copy>(
             tick(by_time.unwrap_or(now.writes as f64 / total as f64))?;
         }
     };
+    lanes.iter_mut().for_each(Lane::finish);
     let peak = wants_peak.then(|| peak_rate(&posts, &completions).max(rate(from, to)));
     Ok(Row { size, iterations: to.writes - from.writes, peak_rate: peak, rate: rate(from, to) })
 }

@@ -1,8 +1,6 @@
 //! The posting and polling loop. Nothing here reads a clock, allocates or makes a system call.
 
-use safe_rdma::{
-    Completion, CompletionQueue, QueuePair, RemoteSlice, Result, Scratch, Source, Status, Write,
-};
+use safe_rdma::{CompletionQueue, Frozen, QueuePair, RemoteSlice, Result, Scratch, Source, Write, WriteList};
 
 /// One queue pair, whose key is its index among the lanes, and the writes that it has yet to post.
 pub struct Lane {
@@ -11,6 +9,8 @@ pub struct Lane {
     pub unposted: u64,
     /// Counts down to the next signalled write.
     until_signal: u64,
+    /// The writes of one doorbell, built once. Inline writes have none.
+    list: Option<WriteList>,
 }
 
 /// How writes are grouped. A `list` above 1 is a multiple of `signal_every`, and divides the total.
@@ -29,20 +29,40 @@ impl Shape {
         match (self.list, self.signal_every) {
             (1, 1) => Lane::all_signaled,
             (1, _) => Lane::some_signaled,
-            (list, every) if list == every => Lane::lists::<S, false>,
-            _ => Lane::lists::<S, true>,
+            _ => Lane::lists,
         }
     }
 }
 
 impl Lane {
     pub fn new(pair: QueuePair<'static>) -> Self {
-        Self { pair, target: RemoteSlice::default(), unposted: 0, until_signal: 0 }
+        Self { pair, target: RemoteSlice::default(), unposted: 0, until_signal: 0, list: None }
     }
 
-    pub fn start(&mut self, target: RemoteSlice, writes: u64, shape: Shape) {
+    /// `frozen` is the source, unless the writes are inline.
+    pub fn start(
+        &mut self,
+        frozen: Option<&Frozen>,
+        target: RemoteSlice,
+        writes: u64,
+        shape: Shape,
+    ) -> Result<()> {
         (self.target, self.unposted) = (target, writes);
         self.until_signal = writes.min(shape.signal_every as u64);
+        self.list = frozen.map(WriteList::new);
+        for list in self.list.iter_mut() {
+            (0..shape.list).try_for_each(|_| list.push(.., target))?;
+            (0..shape.list)
+                .skip(shape.signal_every - 1)
+                .step_by(shape.signal_every)
+                .try_for_each(|index| list.signal(index))?;
+        }
+        Ok(())
+    }
+
+    /// Lets go of the source.
+    pub fn finish(&mut self) {
+        self.list = None;
     }
 
     /// How many writes it could post now.
@@ -81,60 +101,37 @@ impl Lane {
         Ok(())
     }
 
-    /// A batch signals its last write by itself. With `WITHIN`, writes before that are signalled too.
     #[inline(never)]
-    fn lists<S: Source + Copy, const WITHIN: bool>(
-        &mut self,
-        source: S,
-        shape: Shape,
-        most: usize,
-    ) -> Result<()> {
-        let (lists, target) = (self.ready().min(most) / shape.list, self.target);
+    fn lists<S: Source + Copy>(&mut self, source: S, shape: Shape, most: usize) -> Result<()> {
+        let lists = self.ready().min(most) / shape.list;
         self.unposted -= (lists * shape.list) as u64;
+        if let Some(list) = &mut self.list {
+            return (0..lists).try_for_each(|_| self.pair.post_list(list));
+        }
         for _ in 0..lists {
             let mut batch = self.pair.batch(shape.list)?;
-            let mut until_signal = shape.signal_every;
-            for _ in 0..shape.list {
-                let mut write = Write::new(source, target);
-                if WITHIN {
-                    until_signal -= 1;
-                    write = write.signaled(until_signal == 0);
-                    if until_signal == 0 {
-                        until_signal = shape.signal_every;
-                    }
-                }
-                batch.push(write)?;
+            for count in 1..=shape.list {
+                batch.push(Write::new(source, self.target).signaled(count % shape.signal_every == 0))?;
             }
             batch.submit()?;
         }
         Ok(())
-    }
-
-    /// Ends the writes that one completion covers. They own no buffer, so nothing comes back.
-    #[inline(always)]
-    fn complete(&mut self, completion: Completion) -> Result<()> {
-        if completion.status() != Status::SUCCESS {
-            return self.fail(completion);
-        }
-        let _ = self.pair.complete(completion)?;
-        Ok(())
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn fail(&mut self, completion: Completion) -> Result<()> {
-        self.pair.complete(completion)?.try_for_each(|done| done.check())
     }
 }
 
 /// Polls once, hands each completion to its lane, and says whether there was any.
 #[inline(never)]
 pub fn reap(lanes: &mut [Lane], queue: &CompletionQueue, scratch: &mut Scratch) -> Result<bool> {
-    let mut completions = queue.poll(scratch)?;
+    let completions = queue.poll(scratch)?;
     let any = completions.len() > 0;
-    match lanes {
-        [only] => completions.try_for_each(|completion| only.complete(completion))?,
-        _ => completions.try_for_each(|completion| lanes[completion.key() as usize].complete(completion))?,
+    if let [only] = lanes {
+        for completion in completions {
+            only.pair.complete(completion)?.check()?;
+        }
+    } else {
+        for completion in completions {
+            lanes[completion.key() as usize].pair.complete(completion)?.check()?;
+        }
     }
     Ok(any)
 }

@@ -212,9 +212,9 @@ impl<'a> Session<'a> {
             self.control.keep_in_touch()
         };
         if size <= self.options.inline {
-            measure(self.options, queues, (&source[..], size), &targets, tick)
+            measure(self.options, queues, (&source[..], None, size), &targets, tick)
         } else {
-            measure(self.options, queues, (source.range(..)?, size), &targets, tick)
+            measure(self.options, queues, (source.range(..)?, Some(source), size), &targets, tick)
         }
     }
 

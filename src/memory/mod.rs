@@ -1,13 +1,4 @@
-//! Registered memory, and who may touch it.
-//!
-//! | Type | The program | The adapter |
-//! |---|---|---|
-//! | [`MemoryRegion`], [`Buffer`] | reads and writes | nothing |
-//! | a [`Buffer`] moved into a queue | nothing, until it comes back | reads or writes |
-//! | [`Frozen`] | reads | reads |
-//! | [`Exposed<ReadOnly>`] | reads | peers read |
-//! | any other [`Exposed`] | copies in and out | peers write at any time |
-//! | [`DeviceMemory`] | nothing | reads and writes |
+//! Registered memory. The crate's front page says who may touch each kind.
 
 mod access;
 mod buffer;
