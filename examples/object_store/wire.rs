@@ -1,0 +1,101 @@
+//! What the client and the server say to each other, and the limits that both know.
+
+use safe_rdma::net::Options;
+use serde::{Deserialize, Serialize};
+
+use crate::common::Result;
+
+pub const VERSION: u8 = 1;
+/// Both ends give this as their private data, so a stranger is turned away before it costs memory.
+pub const GREETING: &str = "object_store 1";
+
+/// Objects move, and are checksummed, in pieces of this size.
+pub const CHUNK: usize = 256 << 10;
+/// In hexadecimal this is the longest name that a file can have.
+pub const MOST_NAME: usize = 127;
+pub const MOST_SIZE: u64 = 64 << 30;
+/// How many objects one connection can have open.
+pub const MOST_OPEN: usize = 64;
+/// How many entries a page of the list has. The longest ones fit in a chunk.
+pub const PAGE: usize = 1000;
+
+/// `Open` and `Create` make a handle, which is their own id. The client thus knows it, and can close
+/// it, even if it stops waiting for the reply. `Read`, `Write` and `List` come with a loan.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    Open { name: String },
+    Read { handle: u64, index: u32 },
+    Create { name: String, size: u64 },
+    Write { handle: u64, index: u32, checksum: u32 },
+    Commit { handle: u64 },
+    Close { handle: u64 },
+    List { after: String },
+    Delete { name: String },
+    Status,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Failed(String),
+    Done,
+    Opened {
+        size: u64,
+    },
+    /// The server has written `len` bytes to the start of the loan.
+    Filled {
+        len: usize,
+        checksum: u32,
+    },
+    Status {
+        free_buffers: usize,
+        buffers: usize,
+        open: usize,
+    },
+}
+
+/// Names and sizes, in order. A damaged object has no size.
+pub type Page = Vec<(String, Option<u64>)>;
+
+/// Only requests travel as messages, so a connection pins little.
+pub fn options() -> Options {
+    Options::new().message_size(512).send_depth(32).private_data(GREETING.as_bytes())
+}
+
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(postcard::to_extend(value, vec![VERSION]).map_err(|error| error.to_string())?)
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    match bytes.split_first().map(|(version, rest)| (*version, postcard::take_from_bytes(rest))) {
+        Some((VERSION, Ok((value, [])))) => Ok(value),
+        Some((VERSION, _)) | None => Err("the peer sent a malformed message".into()),
+        Some((other, _)) => Err(format!("the peer sent a message of version {other}, not {VERSION}").into()),
+    }
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    match name.len() {
+        1..=MOST_NAME => Ok(()),
+        len => Err(format!("a name has 1 to {MOST_NAME} bytes, and this one has {len}").into()),
+    }
+}
+
+/// How many chunks an object of `size` bytes has.
+pub fn chunks(size: u64) -> Result<u32> {
+    match size {
+        ..=MOST_SIZE => Ok(size.div_ceil(CHUNK as u64) as u32),
+        _ => {
+            Err(format!("an object has at most {} GiB, and this one has {size} bytes", MOST_SIZE >> 30)
+                .into())
+        }
+    }
+}
+
+/// The offset and the length of a chunk.
+pub fn span(size: u64, index: u32) -> Result<(u64, usize)> {
+    let offset = u64::from(index) * CHUNK as u64;
+    match size.saturating_sub(offset) {
+        0 => Err(format!("an object of {size} bytes has no chunk {index}").into()),
+        left => Ok((offset, left.min(CHUNK as u64) as usize)),
+    }
+}

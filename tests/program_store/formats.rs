@@ -1,0 +1,105 @@
+//! The bytes on the wire and on the disk.
+
+use std::fs;
+
+use crate::fixture::workspace;
+use crate::store::Store;
+use crate::wire::{self, CHUNK, MOST_NAME, MOST_SIZE, PAGE, Page, Reply, Request};
+
+fn requests() -> Vec<(Request, &'static [u8])> {
+    vec![
+        (Request::Open { name: "ab".into() }, b"\x01\x07\x00\x02ab"),
+        (Request::Read { handle: 1, index: 300 }, b"\x01\x07\x01\x01\xac\x02"),
+        (Request::Create { name: "a".into(), size: 5 }, b"\x01\x07\x02\x01a\x05"),
+        (Request::Write { handle: 1, index: 2, checksum: 3 }, b"\x01\x07\x03\x01\x02\x03"),
+        (Request::Commit { handle: 1 }, b"\x01\x07\x04\x01"),
+        (Request::Close { handle: 1 }, b"\x01\x07\x05\x01"),
+        (Request::List { after: String::new() }, b"\x01\x07\x06\x00"),
+        (Request::Delete { name: "a".into() }, b"\x01\x07\x07\x01a"),
+        (Request::Status, b"\x01\x07\x08"),
+    ]
+}
+
+fn replies() -> Vec<(Reply, &'static [u8])> {
+    vec![
+        (Reply::Failed("no".into()), b"\x01\x07\x00\x02no"),
+        (Reply::Done, b"\x01\x07\x01"),
+        (Reply::Opened { size: 5 }, b"\x01\x07\x02\x05"),
+        (Reply::Filled { len: 1, checksum: 2 }, b"\x01\x07\x03\x01\x02"),
+        (Reply::Status { free_buffers: 1, buffers: 2, open: 3 }, b"\x01\x07\x04\x01\x02\x03"),
+    ]
+}
+
+const A_PAGE: &[u8] = b"\x01\x02\x01a\x01\x05\x01b\x00";
+
+#[test]
+fn version_1_of_the_messages() {
+    for (request, bytes) in requests() {
+        assert_eq!(wire::encode(&(7u64, &request)).unwrap(), bytes);
+        assert_eq!(wire::decode::<(u64, Request)>(bytes).unwrap(), (7, request));
+    }
+    for (reply, bytes) in replies() {
+        assert_eq!(wire::encode(&(7u64, &reply)).unwrap(), bytes);
+        assert_eq!(wire::decode::<(u64, Reply)>(bytes).unwrap(), (7, reply));
+    }
+    assert_eq!(wire::decode::<Page>(A_PAGE).unwrap(), [("a".into(), Some(5)), ("b".into(), None)]);
+    assert!(wire::decode::<(u64, Request)>(b"\x02\x07\x08").unwrap_err().to_string().contains("version 2"));
+    assert!(wire::encode(&vec![("n".repeat(MOST_NAME), Some(MOST_SIZE)); PAGE]).unwrap().len() <= CHUNK);
+}
+
+#[test]
+fn mangled_messages_are_refused_or_mean_one_thing() {
+    fn check<T: serde::Serialize + serde::de::DeserializeOwned + PartialEq>(bytes: &[u8]) -> usize {
+        let Ok(value) = wire::decode::<T>(bytes) else { return 0 };
+        let again = wire::encode(&value).unwrap();
+        assert!(again.len() <= bytes.len() && wire::decode::<T>(&again).unwrap() == value, "{bytes:?}");
+        1
+    }
+    let mut seeds = vec![A_PAGE, b"\x01\xff\xff\xff\xff\xff\xff\xff\xff\x7f"];
+    seeds.extend(requests().iter().map(|pair| pair.1).chain(replies().iter().map(|pair| pair.1)));
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..10_000 {
+        let mut bytes = random.choice(&seeds).unwrap().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let start = random.usize(..=bytes.len());
+            let end = random.usize(start..=bytes.len().min(start + 2));
+            let byte = [0xff, random.u8(..10), random.u8(..)][random.usize(..3)];
+            bytes.splice(start..end, vec![byte; [0, 1, 1, 9][random.usize(..4)]]);
+        }
+        accepted += check::<(u64, Request)>(&bytes) + check::<(u64, Reply)>(&bytes) + check::<Page>(&bytes);
+    }
+    assert!((100..9000).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn version_1_of_a_file_and_any_damage_to_it() {
+    const FILE: &[u8] = b"123456789\xcb\xf4\x39\x26\0\0\0\0\0\0\0\x09\xe8\xb7\xbe\x43OBJSTOR\x01";
+    let home = workspace();
+    let (store, path) = (Store::new(home.path()).unwrap(), home.path().join("objects/61"));
+    let upload = store.create("a".into(), 9).unwrap();
+    upload.write(0, b"123456789", 0xcbf4_3926).unwrap();
+    assert_eq!(store.list("").unwrap(), []);
+    store.commit(upload).unwrap();
+    assert_eq!(
+        (fs::read(&path).unwrap(), store.list("").unwrap()),
+        (FILE.into(), vec![("a".into(), Some(9))])
+    );
+
+    let intact = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        let mut room = [0; 64];
+        let read = store.open("a").and_then(|object| object.read(0, &mut room));
+        read.is_ok_and(|(len, checksum)| crc32fast::hash(&room[..len]) == checksum)
+    };
+    assert!(intact(FILE));
+    fs::rename(&path, path.with_file_name("62")).unwrap();
+    assert!(store.open("b").is_err());
+    store.delete("b").unwrap();
+    for bit in 0..FILE.len() * 8 {
+        let mut bytes = FILE.to_vec();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        assert!(!intact(&bytes) && !intact(&FILE[..bit / 8]), "bit {bit}");
+    }
+    intact(&[&FILE[..FILE.len() - 1], &[2]].concat());
+    assert_eq!(store.open("a").err().unwrap().to_string(), "its file has version 2, and this server reads 1");
+}

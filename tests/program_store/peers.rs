@@ -1,0 +1,232 @@
+//! Clients that cancel, race, stall and talk nonsense.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use safe_rdma::net::Connection;
+use safe_rdma::{ErrorKind, ReadOnly, RemoteSlice, WriteOnly};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use crate::fixture::{Server, content, eventually, get, put, settles};
+use crate::wire::{self, CHUNK, MOST_OPEN, Reply, Request};
+
+/// A client that can say anything.
+struct Raw(Connection);
+
+impl Raw {
+    fn connect(server: &Server) -> Self {
+        Self(Connection::connect_with(&server.address, &wire::options()).unwrap())
+    }
+
+    fn reply(&self) -> Reply {
+        wire::decode::<(u64, Reply)>(&self.0.receive().unwrap()).unwrap().1
+    }
+
+    fn call(&self, id: u64, request: Request) -> Reply {
+        self.0.send_bytes(&wire::encode(&(id, request)).unwrap()).unwrap();
+        self.reply()
+    }
+
+    fn buffer(&self, len: usize) -> safe_rdma::Buffer {
+        let mut buffer = self.0.allocate(len).unwrap();
+        buffer.set_len(len).unwrap();
+        buffer
+    }
+
+    fn lend(&self, len: usize, access: impl safe_rdma::Access, request: Request) -> safe_rdma::net::Loan {
+        self.0.lend(self.buffer(len), access, &wire::encode(&(0u64, request)).unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    fn is_dropped(&self) {
+        let error = std::iter::repeat_with(|| self.0.receive()).find_map(Result::err).unwrap();
+        assert!(matches!(error.kind(), ErrorKind::Closed | ErrorKind::ConnectionLost), "{error}");
+    }
+}
+
+#[track_caller]
+fn assert_refused(reply: Reply, cause: &str) {
+    assert!(matches!(&reply, Reply::Failed(reason) if reason.contains(cause)), "{reply:?}");
+}
+
+#[tokio::test]
+async fn of_64_gets_on_one_connection_half_are_cancelled_and_the_rest_are_right() {
+    let server = Server::start(&[]);
+    let (client, mut random) = (server.client().await, fastrand::Rng::with_seed(64));
+    let objects: Vec<_> = (0..4).map(|seed| (seed.to_string(), content(seed, CHUNK + 70_000))).collect();
+    for (name, data) in &objects {
+        put(&client, name, data).await.unwrap();
+    }
+    let session = client.session().await;
+    // The first round finds out how long they take, so that the moments fall while they run.
+    let (mut span, cancelled, parked) = (Duration::from_millis(50), Cell::new(0), Cell::new(0));
+    for _ in 0..3 {
+        let moments: Vec<_> =
+            (0..64).map(|index| span.mul_f64(random.f64() * (index + 1) as f64 / 64.0)).collect();
+        let start = Instant::now();
+        join_all(moments.into_iter().enumerate().map(async |(index, moment)| {
+            let (name, data) = &objects[index / 2 % 4];
+            if index % 2 == 0 {
+                return assert!(get(&client, name).await.unwrap() == *data);
+            }
+            // One that gets all its bytes before its moment is cancelled then.
+            let (last, left) = (Notify::new(), Cell::new(2));
+            let sink = |_, offset, chunk: &[u8]| {
+                assert!(*chunk == data[offset as usize..][..chunk.len()]);
+                left.set(left.get() - 1);
+                last.notify_one();
+                Ok(())
+            };
+            tokio::select! {
+                biased;
+                _ = timeout(moment, last.notified()) => cancelled.set(cancelled.get() + 1),
+                outcome = client.get(name, sink) => assert_eq!((outcome.unwrap(), left.get()), (data.len() as u64, 0)),
+            }
+            parked.set(parked.get().max(session.connection.parked_bytes()));
+        }))
+        .await;
+        span = start.elapsed();
+        settles(&session).await;
+    }
+    println!("{} of 96 were cancelled; up to {} bytes were parked", cancelled.get(), parked.get());
+    assert!(cancelled.get() >= 32 && parked.get() > 0);
+    assert!(std::sync::Arc::ptr_eq(&session, &client.session().await), "it had to reconnect");
+}
+
+#[tokio::test]
+async fn a_get_that_races_a_put_and_a_delete_returns_one_whole_version() {
+    let server = Server::start(&[]);
+    let (client, old) = (server.client().await, content(1, 20 * CHUNK));
+    put(&client, "a", &old).await.unwrap();
+    std::fs::write(server.path("new"), content(2, 20 * CHUNK)).unwrap();
+    let seen = Cell::new(0);
+    let sink = |_, offset, chunk: &[u8]| {
+        match seen.replace(seen.get() + 1) {
+            0 => drop(server.succeeds("put", &["a", "new"])),
+            9 => drop(server.succeeds("delete", &["a"])),
+            _ => {}
+        }
+        assert!(*chunk == old[offset as usize..][..CHUNK]);
+        Ok(())
+    };
+    client.get("a", sink).await.unwrap();
+    assert_eq!(seen.get(), 20);
+}
+
+#[tokio::test]
+async fn stalled_clients_hold_no_buffer_and_block_nobody() {
+    let server = Server::start(&[]);
+    let (client, data) = (server.client().await, content(1, 4 * CHUNK));
+    put(&client, "a", &data).await.unwrap();
+    put(&client, "small", &data[..4096]).await.unwrap();
+    // Together they ask for more than the pool has, and never take a reply.
+    let stalled = [(); 4].map(|()| {
+        let mut raw = Raw::connect(&server);
+        raw.call(1, Request::Open { name: "small".into() });
+        raw.0.set_timeout(Duration::from_millis(500));
+        let request = wire::encode(&(2u64, Request::Read { handle: 1, index: 0 })).unwrap();
+        let loans: Vec<_> =
+            std::iter::from_fn(|| raw.0.lend(raw.buffer(4096), WriteOnly, &request).ok()).collect();
+        assert!(loans.len() >= 16);
+        (raw, loans)
+    });
+    settles(&*client.session().await).await;
+    assert!(get(&client, "a").await.unwrap() == data);
+    drop(stalled);
+}
+
+#[test]
+fn a_silent_client_loses_its_place_and_its_unfinished_put() {
+    let server = Server::start(&["--timeout", "1"]);
+    let raw = Raw::connect(&server);
+    assert_eq!(raw.call(1, Request::Create { name: "a".into(), size: 1 }), Reply::Done);
+    assert_eq!(server.unfinished(), 1);
+    raw.is_dropped();
+    eventually(|| server.files("data/objects").is_empty());
+}
+
+#[tokio::test]
+async fn nonsense_harms_only_its_sender() {
+    let server = Server::start(&[]);
+    let (client, data) = (server.client().await, content(1, 5000));
+    put(&client, "a", &data).await.unwrap();
+    let session = client.session().await;
+
+    let stranger = Connection::connect(&server.address).unwrap_err();
+    assert!(stranger.to_string().contains("speaks only object_store 1"), "{stranger}");
+    for bytes in [&[][..], &[2, 0, 8], &[1, 0, 99], &[1, 0, 8, 0], &[0xff; 512]] {
+        let raw = Raw::connect(&server);
+        raw.0.send_bytes(bytes).unwrap();
+        raw.is_dropped();
+    }
+
+    let raw = Raw::connect(&server);
+    let lent = |len, request| {
+        let _loan = raw.lend(len, safe_rdma::ReadWrite, request);
+        raw.reply()
+    };
+    assert_refused(raw.call(1, Request::Open { name: "n".repeat(400) }), "1 to 127 bytes");
+    assert_refused(raw.call(1, Request::Create { name: "b".into(), size: u64::MAX }), "at most 64 GiB");
+    assert_eq!(raw.call(1, Request::Open { name: "a".into() }), Reply::Opened { size: 5000 });
+    assert_refused(raw.call(0, Request::Read { handle: 1, index: 0 }), "needs a loan");
+    assert_refused(lent(10, Request::Read { handle: 1, index: 0 }), "too small");
+    assert_refused(lent(10, Request::Read { handle: 1, index: u32::MAX }), "has no chunk");
+    assert_refused(lent(10, Request::Write { handle: 1, index: 0, checksum: 0 }), "not open for writing");
+    assert_refused(Raw::connect(&server).call(0, Request::Read { handle: 1, index: 0 }), "not open");
+    assert_eq!(raw.call(2, Request::Create { name: "a".into(), size: 10 }), Reply::Done);
+    let write = || Request::Write { handle: 2, index: 0, checksum: 1 };
+    assert_refused(lent(10, write()), "wrong length or checksum");
+    assert_refused(lent(CHUNK + 1, write()), "at most a chunk");
+    assert_refused(raw.call(0, Request::Commit { handle: 2 }), "chunk 0 was never written");
+    let open = |id| raw.call(id as u64, Request::Open { name: "a".into() });
+    (0..MOST_OPEN).for_each(|id| assert_eq!(open(id), Reply::Opened { size: 5000 }));
+    assert_refused(open(MOST_OPEN), "at most 64 objects open");
+    // The server's write to memory that was lent for reading fails.
+    let _loan = raw.lend(5000, ReadOnly, Request::Read { handle: 1, index: 0 });
+    raw.is_dropped();
+
+    settles(&session).await;
+    assert!(get(&client, "a").await.unwrap() == data);
+    assert_eq!(server.files("data/objects"), ["61"]);
+}
+
+#[tokio::test]
+async fn a_client_reaches_no_memory_of_another() {
+    let server = Server::start(&[]);
+    let client = server.client().await;
+    put(&client, "secret", &[7; 4096]).await.unwrap();
+    put(&client, "short", &[1]).await.unwrap();
+
+    // What the server's buffer held before stays there.
+    let raw = Raw::connect(&server);
+    raw.call(1, Request::Open { name: "short".into() });
+    let loan = raw.lend(4096, WriteOnly, Request::Read { handle: 1, index: 0 });
+    assert!(raw.0.reclaim(loan).unwrap()[..] == [&[1][..], &[0; 4095]].concat());
+
+    // Even the right key of a loan that is open is no use on another connection.
+    server.signal(rustix::process::Signal::STOP);
+    let loan = raw.lend(4096, safe_rdma::ReadWrite, Request::Status);
+    let remote: RemoteSlice = loan.remote();
+    let other = &client.session().await.connection;
+    let read = other.read(other.allocate(4096).unwrap(), remote).await;
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::RequestFailed);
+    server.signal(rustix::process::Signal::CONT);
+    raw.0.reclaim(loan).unwrap();
+}
+
+#[tokio::test]
+async fn an_idle_server_uses_no_processor() {
+    let server = Server::start(&[]);
+    let client = server.client().await;
+    put(&client, "a", b"a").await.unwrap();
+    sleep(Duration::from_millis(500)).await;
+    let usage = || (server.ticks(), server.status("voluntary_ctxt_switches:", true));
+    let before = usage();
+    sleep(Duration::from_secs(2)).await;
+    let (ticks, wakeups) = (usage().0 - before.0, usage().1.saturating_sub(before.1));
+    println!("idle with one client: {ticks} ticks, {wakeups} wake-ups");
+    // A keepalive may fall into that time.
+    assert!(ticks <= 2 && wakeups <= 10);
+}
