@@ -3,7 +3,8 @@ use std::{fmt, io};
 use super::{Error, ErrorKind};
 
 /// An [`Error`] together with what the call had taken, so that nothing is lost. `?` turns it into
-/// the plain error and drops the value.
+/// an `Error` or an `io::Error` and drops the value. Into `Box<dyn Error>` it goes whole, value and
+/// all; put `.map_err(Error::from)` first to let go of a buffer.
 pub struct Rejected<T> {
     error: Error,
     value: Option<T>,

@@ -228,7 +228,9 @@ impl Port {
             _ => LinkLayer::Unspecified,
         };
         let gid = |entry: Entry| {
-            let (index, bits) = (entry.name.parse().ok()?, tree.hex::<u128>(&entry.path)?);
+            // A queue pair can name only the first 256 slots, and Soft-RoCE has 1,024 to read.
+            let index = u32::from(entry.name.parse::<u8>().ok()?);
+            let bits = tree.hex::<u128>(&entry.path)?;
             // An unused entry is zero, or on InfiniBand a prefix without a GUID.
             let used = bits as u64 != 0 || (index == 0 && bits != 0 && link_layer == LinkLayer::InfiniBand);
             let attribute = |kind| tree.value(path.join("gid_attrs").join(kind).join(&entry.name));

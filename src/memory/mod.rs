@@ -7,6 +7,7 @@ mod domain;
 mod exposed;
 mod frozen;
 mod limit;
+mod line;
 mod mapping;
 mod pool;
 mod region;

@@ -1,11 +1,12 @@
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
-use std::{fmt, future, mem, thread};
+use std::{fmt, future, thread};
 
 use super::buffer::{Owner, Piece};
+use super::line::Line;
 use super::{Buffer, MemoryOptions, ProtectionDomain, Registration};
 use crate::error::{Error, ErrorKind, Result, one_to};
 use crate::parent::Parent;
@@ -42,9 +43,7 @@ pub(super) struct PoolCore {
     pub(super) region: Registration,
     count: usize,
     size: usize,
-    /// Set while `waiters` may have an entry.
-    awaited: AtomicBool,
-    waiters: Mutex<Vec<Waker>>,
+    line: Line,
 }
 
 /// Free buffers; `None` once the pool has no handle.
@@ -85,8 +84,7 @@ impl BufferPool {
             shelves: [(); SHELVES].map(|()| Arc::new(Shelf(Mutex::new(Some(Vec::with_capacity(count)))))),
             count,
             size,
-            awaited: AtomicBool::new(false),
-            waiters: Mutex::default(),
+            line: Line::default(),
         });
         for index in (0..count).rev() {
             let owner = Owner::Pool(Arc::clone(&core), index * SHELVES / count);
@@ -126,38 +124,29 @@ impl BufferPool {
             }
         }
         thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-        let deadline = Deadline::after(timeout);
+        let (deadline, mut place) = (Deadline::after(timeout), self.0.0.line.place());
         loop {
-            match WAKER.with(|waker| self.poll_take(&Context::from_waker(waker))) {
-                Poll::Ready(buffer) => return Ok(buffer),
-                Poll::Pending if deadline.passed() => {
+            match WAKER.with(|waker| place.poll(waker, || self.try_take())) {
+                Some(buffer) => return Ok(buffer),
+                None if deadline.passed() => {
                     let cause = format!("all {} stayed in use for {timeout:?}", self.count());
                     return Err(Error::new(ErrorKind::TimedOut, "take a buffer from a pool", cause));
                 }
-                Poll::Pending => thread::park_timeout(deadline.left()),
+                None => thread::park_timeout(deadline.left()),
             }
         }
     }
 
     /// An empty buffer, as soon as there is one. It works on any executor, and dropping the future
     /// loses nothing.
+    ///
+    /// Callers of this and of [`take`](Self::take) are served in order; only `try_take` overtakes.
     pub async fn acquire(&self) -> Buffer {
-        future::poll_fn(|context| self.poll_take(context)).await
-    }
-
-    fn poll_take(&self, context: &Context<'_>) -> Poll<Buffer> {
-        let buffer = self.try_take().or_else(|| {
-            let core = &self.0.0;
-            let mut waiters = lock(&core.waiters);
-            if !waiters.iter().any(|waker| waker.will_wake(context.waker())) {
-                waiters.push(context.waker().clone());
-            }
-            core.awaited.store(true, Relaxed);
-            drop(waiters);
-            // Each shelf's lock orders this look against a return: one of the two sees the other.
-            self.try_take()
-        });
-        buffer.map_or(Poll::Pending, Poll::Ready)
+        let mut place = self.0.0.line.place();
+        future::poll_fn(|context| {
+            place.poll(context.waker(), || self.try_take()).map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     /// How many buffers the pool has in all.
@@ -194,23 +183,12 @@ impl PoolCore {
         let shelf = Arc::clone(&core.shelves[*shelf]);
         let mut guard = lock(&shelf.0);
         let Some(free) = guard.as_mut() else { return drop(guard) };
-        let awaited = core.awaited.load(Relaxed).then(|| Arc::clone(core));
+        // The shelf's lock orders this look against a waiter's: one of the two sees the other.
+        let awaited = core.line.is_occupied().then(|| Arc::clone(core));
         free.push(piece);
         drop(guard);
         if let Some(core) = awaited {
-            core.wake_all();
-        }
-    }
-
-    fn wake_all(&self) {
-        // Wakers run outside the lock, one at a time, so that the list keeps its allocation.
-        let count = lock(&self.waiters).len();
-        for _ in 0..count {
-            let mut waiters = lock(&self.waiters);
-            let waker = (!waiters.is_empty()).then(|| waiters.remove(0));
-            self.awaited.store(!waiters.is_empty(), Relaxed);
-            drop(waiters);
-            waker.into_iter().for_each(Waker::wake);
+            core.line.wake_first();
         }
     }
 }
@@ -221,8 +199,6 @@ impl Drop for Open {
             let free = lock(&shelf.0).take();
             drop(free);
         }
-        let waiters = mem::take(&mut *lock(&self.0.waiters));
-        drop(waiters);
     }
 }
 

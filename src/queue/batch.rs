@@ -4,8 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
+use super::outbound::{Outbound, POST, flags, records_for, stage_records};
 use super::post::{Entry, Failure};
-use super::send::{Outbound, POST, Returned, flags, records_for, stage_records};
+use super::send::Returned;
 use super::{Reliable, Request, Transport};
 use crate::error::{Error, Rejected, Result};
 use crate::queue::data::Data;

@@ -10,10 +10,10 @@ use std::{fmt, io};
 use super::address::HEADER;
 use super::connect::FULL_MEMBER;
 use super::core::{Kept, PairCore, Ties};
+use super::outbound::{Limits, Outbound};
 use super::post::Poster;
 use super::receive::{Inbound, LONGEST, MOST_SEGMENTS};
 use super::ring::Ring;
-use super::send::{Limits, Outbound};
 use super::shared::SharedCore;
 use super::{
     Connectionless, QueuePair, ReceiveQueue, Reliable, SendQueue, Sender, SharedReceiveQueue, Transport,

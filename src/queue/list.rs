@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::RangeBounds;
 
+use super::outbound::{Outbound, too_long};
 use super::post::{Failure, Listed};
 use super::request::Work;
-use super::send::{Outbound, too_long};
 use crate::error::{Error, Result};
 use crate::memory::{Frozen, RemoteSlice};
 use crate::sys;

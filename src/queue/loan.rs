@@ -6,8 +6,8 @@ use std::{fmt, io, mem};
 
 use super::core::PairCore;
 use super::done::Operation;
+use super::outbound::{POST, foreign};
 use super::request::Work;
-use super::send::{POST, foreign};
 use super::{Done, QueuePair};
 use crate::error::{Error, ErrorKind, Rejected, Result, one_to};
 use crate::memory::{Access, Buffer, DomainCore, RemoteSlice};

@@ -11,6 +11,7 @@ mod endpoint;
 mod explain;
 mod list;
 mod loan;
+mod outbound;
 mod pair;
 mod post;
 mod receive;
@@ -32,7 +33,7 @@ pub use loan::Loan;
 pub use pair::QueuePair;
 pub use receive::{Receive, ReceiveQueue};
 pub use request::{Bind, CompareSwap, Datagram, FetchAdd, Invalidate, Message, Read, Request, Write};
-pub use send::SendQueue;
+pub use send::{Returned, SendQueue};
 pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
 pub use transport::{
     Connected, Connectionless, QueuePairState, Ready, Reliable, Transport, Unconnected, Unreliable,

@@ -7,7 +7,8 @@ use std::{fmt, iter, mem};
 
 use super::core::PairCore;
 use super::loan::Windows;
-use super::send::{Returned, wrong_queue};
+use super::outbound::wrong_queue;
+use super::send::Returned;
 use super::{
     Batch, Connected, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable,
     Request, SendQueue, Sink, Transport, WriteList, explain,

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, mem, ptr};
 
 use super::done::{Operation, Record};
+use super::outbound::{POST, poisoned, post_error, wrong_queue};
 use super::post::list_segments;
 use super::receive::{admit, arrived, post_receive};
-use super::send::{POST, poisoned, post_error, wrong_queue};
 use super::{Done, Receive};
 use crate::completion::{Completion, Lane, QueueKind};
 use crate::device::Features;

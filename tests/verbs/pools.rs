@@ -172,3 +172,22 @@ fn a_dropped_future_takes_no_wake_up_from_another() {
     assert_eq!(wakes.0.load(SeqCst), 1);
     assert!(matches!(kept.as_mut().poll(&mut std::task::Context::from_waker(&waker)), Poll::Ready(_)));
 }
+
+#[test]
+fn waiters_are_served_in_order_and_a_dropped_one_passes_its_turn_on() {
+    use std::task::{Context, Poll, Waker};
+
+    let pool = BufferPool::new(domain("rxe0"), 1, 64).unwrap();
+    let held = pool.try_take().unwrap();
+    let mut waiters: Vec<_> = (0..3).map(|_| Box::pin(pool.acquire())).collect();
+    fn poll(waiter: &mut (impl Future<Output = Buffer> + Unpin)) -> Poll<Buffer> {
+        std::pin::Pin::new(waiter).poll(&mut Context::from_waker(Waker::noop()))
+    }
+    assert!(waiters.iter_mut().all(|waiter| poll(waiter).is_pending()));
+    drop(held);
+    assert!(poll(&mut waiters[2]).is_pending() && poll(&mut waiters[1]).is_pending());
+    drop(waiters.remove(0));
+    assert!(poll(&mut waiters[1]).is_pending());
+    assert!(poll(&mut waiters[0]).is_ready());
+    assert!(poll(&mut waiters[1]).is_ready());
+}
