@@ -14,6 +14,7 @@ mod verbs {
     use std::{env, fs, panic};
 
     const HEADER: &str = "src/sys/wrapper.h";
+    const SNAPSHOT: &str = "src/sys/snapshot.rs";
 
     fn install(what: &str, debian: &str, fedora: &str) -> String {
         format!("{what}: install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)")
@@ -24,11 +25,12 @@ mod verbs {
         println!("cargo::rerun-if-env-changed=DOCS_RS");
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
         if env::var_os("DOCS_RS").is_some() {
-            // rustdoc checks signatures only, so the names of the types are enough.
-            println!("cargo::rerun-if-changed=src/sys/outline.rs");
-            return fs::copy("src/sys/outline.rs", out.join("bindings.rs"))
-                .map(drop)
-                .map_err(|e| e.to_string());
+            // docs.rs has no headers. It checks types and links nothing, so a snapshot serves.
+            println!("cargo::rerun-if-changed={SNAPSHOT}");
+            // Not `fs::copy`, which would keep the mode of a read-only source.
+            return fs::read(SNAPSHOT)
+                .and_then(|snapshot| fs::write(out.join("bindings.rs"), snapshot))
+                .map_err(|error| format!("{SNAPSHOT}: {error}"));
         }
 
         let mut includes = Vec::new();
