@@ -110,3 +110,11 @@ with_verbs! {
     pub use parent::Parent;
     pub use queue::*;
 }
+
+#[cfg(all(doctest, feature = "verbs"))]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
+#[cfg(all(doctest, feature = "verbs"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
