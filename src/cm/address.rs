@@ -34,6 +34,7 @@ pub(crate) fn lookup_failure(error: &io::Error) -> Error {
         .with_help("write it as host:port, such as node1:7471, 192.0.2.1:7471 or [2001:db8::1]:7471")
 }
 
+#[repr(C)]
 pub(super) union RawAddress {
     v4: libc::sockaddr_in,
     v6: libc::sockaddr_in6,
@@ -60,7 +61,7 @@ impl RawAddress {
     }
 
     pub(super) fn as_ptr(&mut self) -> *mut sys::sockaddr {
-        (&raw mut self.storage).cast()
+        ptr::from_mut(self).cast()
     }
 }
 

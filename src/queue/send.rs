@@ -68,7 +68,7 @@ impl<T: Transport> SendQueue<'_, T> {
     /// Ends the request that `completion` is for, and the unsignalled ones before it.
     ///
     /// # Errors
-    /// [`WrongQueue`](ErrorKind::WrongQueue), with the completion.
+    /// [`WrongQueue`](crate::ErrorKind::WrongQueue), with the completion.
     #[inline(always)]
     pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
         match self.inner.ring.find(completion.id()) {
