@@ -18,7 +18,8 @@ const EDIT: &str = "put a write in a list";
 /// It is what a C program does with a chain of requests that it keeps. Bounds are checked as the list
 /// is built, so [`post_list`](super::QueuePair::post_list) costs less than half of a
 /// [`Batch`](super::Batch). The last write is always signalled. The list can be changed or dropped
-/// while its writes are in flight.
+/// while its writes are in flight. If the provider refuses one, those before it are posted, and no
+/// result comes for the rest or for the list's tag.
 ///
 /// ```
 /// # use safe_rdma::*;
@@ -56,10 +57,10 @@ impl WriteList {
     /// # Errors
     /// If `range` is empty, not within the source, or longer than `target`.
     pub fn push(&mut self, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<()> {
-        let mut write = Listed::default();
-        write.request.num_sge = 1;
+        let write = self.write(range, target)?;
+        self.longest = self.longest.max(write.len());
         self.writes.push(write);
-        self.set(self.len() - 1, range, target).inspect_err(|_| self.writes.truncate(self.len() - 1))
+        Ok(())
     }
 
     /// Changes the write at `index`.
@@ -67,6 +68,16 @@ impl WriteList {
     /// # Errors
     /// If there is none, and those of [`push`](Self::push).
     pub fn set(&mut self, index: usize, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<()> {
+        let mut write = self.write(range, target)?;
+        let (len, old) = (write.len(), self.get(index)?);
+        write.request.send_flags = old.request.send_flags;
+        *old = write;
+        self.longest = self.longest.max(len);
+        Ok(())
+    }
+
+    /// A checked write. The list stays as it is, because `range` is the program's code and may panic.
+    fn write(&self, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<Listed> {
         let source = self.source.range(range)?;
         let (addr, len, lkey) = (source.address, source.len, source.local_key);
         let length =
@@ -76,12 +87,10 @@ impl WriteList {
                     format!("it has {len} bytes, and must have 1 to {}", target.len().min(u32::MAX as usize)),
                 )
             })?;
-        let write = self.get(index)?;
-        write.segment = sys::ibv_sge { addr, length, lkey };
-        write.request.opcode = sys::IBV_WR_RDMA_WRITE;
+        let mut write = Listed { segment: sys::ibv_sge { addr, length, lkey }, ..Listed::default() };
+        (write.request.opcode, write.request.num_sge) = (sys::IBV_WR_RDMA_WRITE, 1);
         (write.request.wr.rdma.remote_addr, write.request.wr.rdma.rkey) = (target.address(), target.key());
-        self.longest = self.longest.max(len);
-        Ok(())
+        Ok(write)
     }
 
     /// Asks for a completion for the write at `index` too.
@@ -119,6 +128,19 @@ impl WriteList {
         self.writes.clear();
         self.longest = 0;
     }
+
+    /// Checks the writes one by one, since the one that set `longest` may have been replaced.
+    #[cold]
+    fn check_lengths(&mut self, most: usize) -> Result<()> {
+        self.longest = self.writes.iter().map(Listed::len).max().unwrap_or(0);
+        if self.longest > most { Err(too_long(self.longest, most, false)) } else { Ok(()) }
+    }
+}
+
+impl Listed {
+    fn len(&self) -> usize {
+        self.segment.length as usize
+    }
 }
 
 impl fmt::Debug for WriteList {
@@ -133,11 +155,11 @@ impl Outbound {
         if count > self.ring.room() {
             return Err(self.no_room(count));
         }
+        if list.longest > self.limits.message {
+            list.check_lengths(self.limits.message)?;
+        }
         let Some(last) = list.writes.last_mut() else { return Ok(()) };
         let id = first + count as u64 - 1;
-        if list.longest > self.limits.message {
-            return Err(too_long(list.longest, self.limits.message, false));
-        }
         if list.tag.is_some() && !self.ring.records.fits(tail, 1) {
             return Err(self.refuse(first, None));
         }

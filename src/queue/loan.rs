@@ -1,7 +1,7 @@
 //! Lending a buffer to the peer of one queue pair.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, io, mem};
 
 use super::core::PairCore;
@@ -50,15 +50,15 @@ pub struct Loan {
     first_receive: u64,
 }
 
-// SAFETY: the pointers are used only while posting, when `core` keeps both objects alive.
+// SAFETY: the pointers are used only while posting, after `admit` has seen that `core` still has the
+// window, and with it the region.
 unsafe impl Send for Loan {}
 // SAFETY: as above.
 unsafe impl Sync for Loan {}
 
 pub(super) struct LoanCore {
-    /// The address of the queue pair's core. It is compared only while the grant has not ended,
-    /// and the queue pair ends it before it goes.
-    pair: usize,
+    /// Only compared. It keeps a later queue pair from getting the same address.
+    pair: Weak<PairCore>,
     state: Mutex<State>,
 }
 
@@ -101,6 +101,10 @@ impl Lent {
 }
 
 impl LoanCore {
+    fn is_of(&self, pair: &Arc<PairCore>) -> bool {
+        self.pair.as_ptr() == Arc::as_ptr(pair)
+    }
+
     /// Destroys the window or the region. No bind of it may be under way.
     pub(super) fn end(&self) -> Result<()> {
         let mut state = lock(&self.state);
@@ -152,7 +156,7 @@ impl Loan {
         buffer.ok_or_else(|| Rejected::new(ended.err().unwrap_or_else(busy), self))
     }
 
-    /// The C window, valid until the loan ends; null if it uses none.
+    /// The C window, valid until the loan ends or a revoke is tried; null if it uses none.
     pub fn as_raw(&self) -> *mut sys::ibv_mw {
         self.binding.map_or(std::ptr::null_mut(), |(window, ..)| window)
     }
@@ -167,8 +171,9 @@ impl Loan {
     pub(super) fn admit(&self, pair: &Arc<PairCore>, operation: Operation, id: u64) -> Result<()> {
         let mut state = lock(&self.core.state);
         let cause = match (operation, state.bound) {
-            _ if self.core.pair != Arc::as_ptr(pair).addr() || matches!(state.grant, Grant::Ended(_)) => {
-                "the loan was made by another queue pair"
+            _ if !self.core.is_of(pair) => "the loan was made by another queue pair",
+            _ if self.is_window() && !matches!(state.grant, Grant::Window(_)) => {
+                "a revoke that failed has destroyed the loan's window; revoke it again"
             }
             (Operation::Bind, true) => "the loan was already bound; revoke it and lend the buffer again",
             (Operation::Bind, false) => {
@@ -321,10 +326,8 @@ impl QueuePair<'_> {
         let fresh =
             (loan.first_receive.max(self.receive.inner.ring.first())..next_receive).contains(&record.id);
         let by_peer = proof.invalidated() == Some(key) && fresh;
-        let proven = state.bound
-            && proof.outcome().is_done()
-            && (by_us || by_peer)
-            && loan.core.pair == Arc::as_ptr(self.core()).addr();
+        let proven =
+            state.bound && proof.outcome().is_done() && (by_us || by_peer) && loan.core.is_of(self.core());
         let buffer = match &mut state.grant {
             // SAFETY: the key was invalidated after this loan's only bind, so the window opens nothing.
             // The next bind must name the key that the adapter now has.
@@ -360,7 +363,7 @@ impl QueuePair<'_> {
     /// Wraps `grant`, and notes it so that it ends with the queue pair.
     fn track(&self, grant: Grant) -> Arc<LoanCore> {
         let state = Mutex::new(State { grant, bound: false, invalidation: None });
-        let core = Arc::new(LoanCore { pair: Arc::as_ptr(self.core()).addr(), state });
+        let core = Arc::new(LoanCore { pair: Arc::downgrade(self.core()), state });
         let mut loans = lock(&self.core().ties.loans);
         if loans.len() == loans.capacity() {
             loans.retain(|loan| loan.strong_count() > 0);

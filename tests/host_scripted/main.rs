@@ -6,6 +6,8 @@ mod completing;
 mod features;
 mod launch;
 mod lifecycle;
+mod lists;
+mod loans;
 mod model;
 mod posting;
 mod script;

@@ -1,6 +1,7 @@
 //! Steering the scripted device, and the fixtures that every test uses.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use safe_rdma::*;
@@ -98,6 +99,16 @@ pub fn touch_regions() {
 pub fn under_valgrind() -> bool {
     // SAFETY: the signature is the C function's.
     unsafe { call!(script_under_valgrind() -> bool) }
+}
+
+/// Under valgrind, runs the one test that `filter` matches again, in a child without it.
+pub fn repeat_without_valgrind(filter: &str) {
+    if under_valgrind() {
+        let child = Command::new(std::env::current_exe().unwrap()).arg(filter).output().unwrap();
+        let report = String::from_utf8_lossy(&child.stdout);
+        let tail = &report[report.rfind("\nseed ").unwrap_or(0)..];
+        assert!(child.status.success() && report.contains(" 1 passed"), "{}: {tail}", child.status);
+    }
 }
 
 /// The device's side of one queue pair. It must not be used once that is destroyed.

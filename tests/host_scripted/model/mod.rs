@@ -3,9 +3,10 @@
 //! The device reads and writes memory only when a request is carried out, and the program
 //! overwrites every buffer that it gets back, so an early release shows in the bytes too.
 
+mod bulk;
+
 use std::collections::{HashSet, VecDeque};
-use std::process::Command;
-use std::{env, mem};
+use std::mem;
 
 use fastrand::Rng;
 use safe_rdma::*;
@@ -21,6 +22,7 @@ const RECEIVES: usize = 1;
 #[derive(Default)]
 struct Known {
     tagged: bool,
+    no_op: bool,
     /// The addresses of the buffers that have yet to come back.
     buffers: VecDeque<usize>,
     /// How many results have yet to come back.
@@ -216,7 +218,7 @@ impl World {
     /// Notes the no-op that the queue may have posted.
     fn note_no_op(&mut self, end: &mut End) {
         if end.qp.in_flight() > end.queues[SENDS].posted.len() - end.queues[SENDS].retired {
-            let index = self.note(end, Known::default());
+            let index = self.note(end, Known { no_op: true, ..Known::default() });
             end.queues[SENDS].posted.push(index);
         }
     }
@@ -232,7 +234,7 @@ impl World {
         }
     }
 
-    /// Posts one request or a batch. Returns how many requests the queue had no room for.
+    /// Posts one request, a batch or a list. Returns how many requests the queue had no room for.
     fn post(&mut self, end: &mut End) -> Option<usize> {
         let (before, mut doubted, mut staged) = (get("posted"), Vec::new(), Vec::new());
         let count = if self.random.bool() { self.random.usize(1..=end.depth) } else { 0 };
@@ -242,6 +244,8 @@ impl World {
             let (request, failure) = self.offer(Way::Single(&mut end.qp), &mut doubted);
             staged.extend(request.map(|request| self.note(end, request)));
             failure
+        } else if self.one_in(3) {
+            self.list(end, count, &mut staged)
         } else {
             self.batch(end, count, &mut staged, &mut doubted)
         };
@@ -376,6 +380,12 @@ impl World {
     fn hand_in(&mut self, end: &mut End, which: usize, most: usize) {
         let (completion, place) = self.held.remove(which);
         match (self.retire(end, place), end.qp.complete(completion)) {
+            (Some(own), Ok(finished))
+                if (own.is_done() || !self.known[end.queues[place.queue].posted[place.position]].no_op)
+                    && self.one_in(3) =>
+            {
+                self.drain(&end.queues[place.queue], own, finished);
+            }
             (Some(own), Ok(finished)) => {
                 for done in finished.take(most) {
                     assert!(done.tag() != 0 || done.outcome() == own);
@@ -407,15 +417,19 @@ impl World {
         request.owed = request.owed.checked_sub(1).expect("a result came twice");
         assert_eq!(done.is_last(), request.owed == 0);
         assert_eq!(done.buffer().map(|buffer| buffer.as_ptr().addr()), request.buffers.pop_front());
-        let (_, outcome, Some(mut buffer)) = done.into_parts() else { return };
+        let (_, outcome, Some(buffer)) = done.into_parts() else { return };
         if request.fills {
             let len = if outcome.is_done() { request.bytes.len().min(Rig::SIZE) } else { 0 };
             assert_eq!(buffer[..], request.bytes.drain(..len).collect::<Vec<_>>());
         }
+        self.overwrite(buffer);
+        self.out -= 1;
+    }
+
+    fn overwrite(&mut self, mut buffer: Buffer) {
         buffer.set_len(Rig::SIZE).unwrap();
         buffer.fill(SPARE);
         self.spare.insert(buffer.as_ptr().addr());
-        self.out -= 1;
     }
 
     fn take_done(&mut self, end: &mut End) {
@@ -541,10 +555,5 @@ fn every_buffer_comes_back_once_with_proof_and_never_early() {
             scripted(|| play(seed, false));
         }
     }
-    if under_valgrind() {
-        let child = Command::new(env::current_exe().unwrap()).arg("model::").output().unwrap();
-        let report = String::from_utf8_lossy(&child.stdout);
-        let tail = &report[report.rfind("\nseed ").unwrap_or(0)..];
-        assert!(child.status.success() && report.contains(" 1 passed"), "{}: {tail}", child.status);
-    }
+    repeat_without_valgrind("model::");
 }
