@@ -15,6 +15,7 @@ fn main() -> Result<()> {
     let mut buffer = connection.allocate(64)?;
     buffer.resize(64, b' ')?;
     let loan = connection.lend(buffer, WriteOnly, b"world")?;
+    assert_eq!(&connection.receive()?[..], b"done");
     println!("{}", String::from_utf8_lossy(&connection.reclaim(loan)?).trim_end());
     server.join().expect("the server does not panic")
 }

@@ -58,6 +58,11 @@
 //!
 //! With no adapter, `rdma-lab` runs any program, this one too, on the kernel's Soft-RoCE in a guest.
 //!
+//! # Compatibility
+//!
+//! What these pages show keeps working in every later release. Hidden items, the wording of errors,
+//! and the C types behind [`sys`] and `as_raw` are outside that promise.
+//!
 //! # Features
 //!
 //! | Feature | Adds |

@@ -7,6 +7,7 @@ use std::sync::Arc;
 ///
 /// With `&T` the child borrows its parent, and dropping them in the wrong order does not compile.
 /// With an `Arc` the child is `'static`, so it can share a struct with its parent or move to a task.
+/// A [`Context`](crate::Context), whose clones are cheap, can also be given by value.
 ///
 /// ```
 /// use safe_rdma::{Context, MemoryRegion, ProtectionDomain};
@@ -25,10 +26,11 @@ impl<'a, T> Parent<'a, T> for &'a T {}
 impl<T: 'static> Parent<'_, T> for Arc<T> {}
 impl<T: 'static> Parent<'_, T> for &Arc<T> {}
 
-mod sealed {
+pub(crate) mod sealed {
     use std::sync::Arc;
 
     pub trait Get<T> {
+        #[doc(hidden)]
         fn parent(&self) -> &T;
     }
 
@@ -46,7 +48,7 @@ mod sealed {
 }
 
 /// Holds a parent's borrow until the child is dropped. Soundness never depends on it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Borrowed<'a>(PhantomData<&'a ()>);
 
 impl Drop for Borrowed<'_> {

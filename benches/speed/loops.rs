@@ -57,13 +57,12 @@ struct Rig {
 }
 
 fn domain() -> Result<Domain> {
-    ProtectionDomain::new(Arc::new(Context::open_default()?)).map(Arc::new)
+    ProtectionDomain::new(Context::open_default()?).map(Arc::new)
 }
 
 impl Rig {
     fn new(domain: &Domain, path: PostingPath, pairs: u32, depth: usize) -> Result<Self> {
-        let queue =
-            Arc::new(CompletionQueue::new(Arc::new(domain.context().clone()), pairs as usize * (depth + 1))?);
+        let queue = Arc::new(CompletionQueue::new(domain.context().clone(), pairs as usize * (depth + 1))?);
         let pair = |key| {
             let builder = QueuePair::builder(domain).completion_queue(&queue).posting_path(path).key(key);
             let pair = builder.send_depth(depth).receive_depth(0).build()?;

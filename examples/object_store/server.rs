@@ -51,9 +51,15 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
                 let accepted = request.with_options(wire::options().domain(domain)).accept();
                 let session = async move {
                     let connection = Connection::from_blocking(accepted?)?;
-                    Arc::new(Session { connection, pool, store, patience, open: Mutex::default() })
-                        .run()
-                        .await
+                    let session = Session {
+                        connection: connection.clone(),
+                        pool,
+                        store,
+                        patience,
+                        open: Mutex::default(),
+                    };
+                    // A request to a silent client would otherwise keep its shared buffer while the close lingers.
+                    Arc::new(session).run().await.inspect_err(|_| connection.abort())
                 };
                 sessions.spawn(async move { session.await.unwrap_or_else(report) });
             }
@@ -63,7 +69,7 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
 
 /// As much of `reason` as a refusal can carry.
 fn brief(reason: &str) -> String {
-    reason.chars().take_while(|&c| c != '\n').filter(char::is_ascii).take(136).collect()
+    reason.chars().take_while(|&c| c != '\n').filter(char::is_ascii).take(Incoming::MAX_REJECT_DATA).collect()
 }
 
 /// The domain and the pool for `request`, or why it is refused.
@@ -82,7 +88,7 @@ fn admit(
     let context = request.context()?;
     let device = context.name().to_owned();
     if !pools.contains_key(&device) {
-        let domain = Arc::new(ProtectionDomain::new(Arc::new(context))?);
+        let domain = Arc::new(ProtectionDomain::new(context)?);
         let aligned = MemoryOptions::new().alignment(4096);
         let pool = BufferPool::with_options(&domain, limits.buffers.into(), CHUNK, &aligned)?;
         pools.insert(device.clone(), (domain, pool));

@@ -123,7 +123,7 @@ impl Lane {
 #[inline(never)]
 pub fn reap(lanes: &mut [Lane], queue: &CompletionQueue, scratch: &mut Scratch) -> Result<bool> {
     let completions = queue.poll(scratch)?;
-    let any = completions.len() > 0;
+    let any = !completions.is_empty();
     if let [only] = lanes {
         for completion in completions {
             only.pair.complete(completion)?.check()?;

@@ -82,7 +82,9 @@ impl CmId {
         timeout: Duration,
     ) -> Result<(QueuePair<'pd>, Vec<u8>), Rejected<Vec<Done>>> {
         let answer = self.start_connect(&pair, private_data).and_then(|()| {
-            let accepted = |kind| if let CmEventKind::Accepted(data) = kind { Some(data) } else { None };
+            let accepted = |kind| {
+                if let CmEventKind::Accepted { private_data: data } = kind { Some(data) } else { None }
+            };
             self.expect(Deadline::after(timeout), accepted)?
                 .ok_or_else(|| explain::silent(self.peer_addr(), ErrorKind::TimedOut))
         });

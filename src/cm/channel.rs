@@ -55,6 +55,8 @@ struct Copied {
 impl EventChannel {
     /// Opens a channel.
     ///
+    /// C: [`rdma_create_event_channel`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_create_event_channel.3).
+    ///
     /// # Errors
     /// If there is no RDMA device, or `/dev/infiniband/rdma_cm` is missing or closed to the process.
     #[doc(alias = "rdma_create_event_channel")]
@@ -68,6 +70,8 @@ impl EventChannel {
     }
 
     /// The next event, or `None` if there is none within `timeout`.
+    ///
+    /// C: [`rdma_get_cm_event`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_get_cm_event.3).
     ///
     /// # Errors
     /// If the channel cannot be read. A step that failed is an event, not an error.
@@ -128,9 +132,9 @@ impl Copied {
             (_, Some(id)) => CmEventKind::Request(ConnectRequest::new(id, data, reads)),
             (sys::RDMA_CM_EVENT_ADDR_RESOLVED, _) => CmEventKind::AddressResolved,
             (sys::RDMA_CM_EVENT_ROUTE_RESOLVED, _) => CmEventKind::RouteResolved,
-            (sys::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => CmEventKind::Accepted(data),
+            (sys::RDMA_CM_EVENT_CONNECT_RESPONSE, _) => CmEventKind::Accepted { private_data: data },
             // iWARP has no response of its own.
-            (sys::RDMA_CM_EVENT_ESTABLISHED, _) if active => CmEventKind::Accepted(data),
+            (sys::RDMA_CM_EVENT_ESTABLISHED, _) if active => CmEventKind::Accepted { private_data: data },
             (sys::RDMA_CM_EVENT_ESTABLISHED, _) => CmEventKind::Established,
             (sys::RDMA_CM_EVENT_DISCONNECTED, _) => CmEventKind::Disconnected,
             (sys::RDMA_CM_EVENT_DEVICE_REMOVAL, _) => CmEventKind::DeviceRemoved,

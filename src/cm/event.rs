@@ -27,8 +27,12 @@ pub enum CmEventKind {
     RouteResolved,
     /// A peer asks a listener for a connection.
     Request(ConnectRequest),
-    /// The listener accepted, with this private data. Next: [`establish`](super::CmId::establish).
-    Accepted(Vec<u8>),
+    /// The listener accepted. Next: [`establish`](super::CmId::establish).
+    #[non_exhaustive]
+    Accepted {
+        /// What it answered.
+        private_data: Vec<u8>,
+    },
     /// The peer of an accepted request is ready, so this side can send.
     Established,
     /// Either side disconnected. Next: [`disconnect`](super::CmId::disconnect), and stop or close

@@ -84,6 +84,8 @@ fn milliseconds(timeout: Duration) -> c_int {
 impl CmId {
     /// Makes an id whose events arrive on `channel`, carrying `key`.
     ///
+    /// C: [`rdma_create_id`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_create_id.3).
+    ///
     /// # Errors
     /// If the kernel has no memory for it.
     #[doc(alias = "rdma_create_id")]
@@ -137,6 +139,8 @@ impl CmId {
 
     /// Sends its events, unread ones too, to another channel from now on.
     ///
+    /// C: [`rdma_migrate_id`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_migrate_id.3).
+    ///
     /// # Errors
     /// If the kernel refuses; the id then stays where it was.
     #[doc(alias = "rdma_migrate_id")]
@@ -189,6 +193,8 @@ impl CmId {
     /// Takes a local address: to listen on, or to connect from. With an unspecified or a loopback
     /// address the id has no device; each request brings its own.
     ///
+    /// C: [`rdma_bind_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_bind_addr.3).
+    ///
     /// # Errors
     /// If the address is in use, is not this host's, or has no RDMA device behind it.
     #[doc(alias = "rdma_bind_addr")]
@@ -200,6 +206,8 @@ impl CmId {
     }
 
     /// Takes requests from now on, with up to `backlog` of them waiting to be read.
+    ///
+    /// C: [`rdma_listen`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_listen.3).
     ///
     /// # Errors
     /// If the id is not bound, or another listens there.
@@ -214,6 +222,8 @@ impl CmId {
     }
 
     /// Starts to find the device that reaches `peer`.
+    ///
+    /// C: [`rdma_resolve_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_resolve_addr.3).
     ///
     /// # Errors
     /// If it is plain at once that there is none.
@@ -234,6 +244,8 @@ impl CmId {
 
     /// Starts to find the path to the peer.
     ///
+    /// C: [`rdma_resolve_route`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_resolve_route.3).
+    ///
     /// # Errors
     /// If the address has not been resolved.
     #[doc(alias = "rdma_resolve_route")]
@@ -245,6 +257,8 @@ impl CmId {
     }
 
     /// Asks the peer for a connection to `pair`, with up to [`MAX_CONNECT_DATA`] bytes for it to look at.
+    ///
+    /// C: [`rdma_connect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_connect.3).
     ///
     /// # Errors
     /// If the route has not been resolved, `pair` is on another device, or the data is too long.
@@ -261,6 +275,8 @@ impl CmId {
     }
 
     /// Makes the queue pair of [`start_connect`](Self::start_connect) ready, once the peer has accepted.
+    ///
+    /// C: [`rdma_establish`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_establish.3.md).
     ///
     /// # Errors
     /// If it has not. The queue pair is then closed, and its receives come back.
@@ -280,6 +296,8 @@ impl CmId {
     }
 
     /// Tells the peer that the connection is over, or answers its word. Stop the queue pair too.
+    ///
+    /// C: [`rdma_disconnect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_disconnect.3).
     ///
     /// # Errors
     /// If the id was never connected.
@@ -402,6 +420,8 @@ impl CmId {
     }
 
     /// The local address, once it has one.
+    ///
+    /// C: [`rdma_get_local_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_get_local_addr.3).
     #[doc(alias = "rdma_get_local_addr")]
     pub fn local_addr(&self) -> Option<SocketAddr> {
         // SAFETY: `locked` gives a live id, which has room for an address of any family.
@@ -409,6 +429,8 @@ impl CmId {
     }
 
     /// The peer's address, once it has one.
+    ///
+    /// C: [`rdma_get_peer_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_get_peer_addr.3).
     #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         // SAFETY: `locked` meets the condition.

@@ -6,6 +6,7 @@ use crate::sys;
 
 /// A peer's request for a connection. It can move to another thread, and dropping it refuses.
 #[derive(Debug)]
+#[must_use = "dropping it refuses"]
 pub struct ConnectRequest {
     id: CmId,
     data: Vec<u8>,
@@ -38,6 +39,8 @@ impl ConnectRequest {
     /// Post receives first. Send only after the id's [`Established`](super::CmEventKind::Established)
     /// event or the peer's first message.
     ///
+    /// C: [`rdma_accept`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_accept.3).
+    ///
     /// # Errors
     /// If the peer has gone, `pair` is on another device, or the data is too long. The request is
     /// then refused, the queue pair closed, and its receives come back.
@@ -60,6 +63,8 @@ impl ConnectRequest {
     }
 
     /// Refuses, with up to [`MAX_REJECT_DATA`] bytes that say why.
+    ///
+    /// C: [`rdma_reject`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_reject.3).
     ///
     /// # Errors
     /// If the data is too long, in which case the request is refused without it, or the peer has gone.

@@ -25,6 +25,8 @@ pub(crate) struct ChannelCore {
 impl<'ctx> CompletionChannel<'ctx> {
     /// Makes a channel, for [`CompletionQueueBuilder::channel`](super::CompletionQueueBuilder::channel).
     ///
+    /// C: [`ibv_create_comp_channel`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_channel.3).
+    ///
     /// # Errors
     /// If the process is out of descriptors.
     #[doc(alias = "ibv_create_comp_channel")]
@@ -45,6 +47,8 @@ impl<'ctx> CompletionChannel<'ctx> {
 
     /// The key of the next queue that has fired, or `None` if none does within `timeout`. That
     /// queue is no longer armed: arm it, then poll it until it is empty.
+    ///
+    /// C: [`ibv_get_cq_event`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_cq_event.3).
     ///
     /// # Errors
     /// If the adapter is gone.

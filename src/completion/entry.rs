@@ -135,6 +135,14 @@ impl fmt::Debug for Scratch {
 #[must_use = "completions stay in the scratch until they are iterated"]
 pub struct Completions<'a>(pub(super) &'a mut Scratch);
 
+impl Completions<'_> {
+    /// Whether none is left.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.next == self.0.len
+    }
+}
+
 impl Iterator for Completions<'_> {
     type Item = Completion;
 

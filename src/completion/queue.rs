@@ -40,6 +40,7 @@ pub(crate) struct CompletionCore {
 }
 
 /// The settings of a new [`CompletionQueue`].
+#[derive(Clone)]
 pub struct CompletionQueueBuilder<'ctx> {
     context: Arc<ContextCore>,
     channel: Option<Arc<ChannelCore>>,
@@ -72,6 +73,8 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
     }
 
     /// Makes the queue.
+    ///
+    /// C: [`ibv_create_cq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq.3).
     ///
     /// # Errors
     /// If a setting is beyond the adapter, or the queue's memory cannot be pinned.
@@ -161,6 +164,8 @@ impl<'ctx> CompletionQueue<'ctx> {
 
     /// The completions that are there now, as many as `scratch` holds. It never waits.
     ///
+    /// C: [`ibv_poll_cq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_poll_cq.3).
+    ///
     /// # Errors
     /// If the adapter has failed.
     #[inline]
@@ -180,7 +185,7 @@ impl<'ctx> CompletionQueue<'ctx> {
     /// [`TimedOut`](ErrorKind::TimedOut), and those of `poll`.
     pub fn wait<'s>(&self, scratch: &'s mut Scratch, timeout: Duration) -> Result<Completions<'s>> {
         let arrived =
-            wait_on([&self.core; 2], timeout, || Ok((self.poll(scratch)?.len() > 0).then_some(())))?;
+            wait_on([&self.core; 2], timeout, || Ok((!self.poll(scratch)?.is_empty()).then_some(())))?;
         arrived.map(|()| Completions(scratch)).ok_or_else(|| {
             Error::new(ErrorKind::TimedOut, "wait for a completion", format!("none came within {timeout:?}"))
                 .with_help("`QueuePair::explain` says why nothing moves")
@@ -189,6 +194,8 @@ impl<'ctx> CompletionQueue<'ctx> {
 
     /// Asks for one event on the queue's channel when the next completion arrives. Poll afterwards:
     /// completions that are already there cause none.
+    ///
+    /// C: [`ibv_req_notify_cq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_req_notify_cq.3.md).
     ///
     /// # Errors
     /// If the queue has no channel.
@@ -217,6 +224,8 @@ impl<'ctx> CompletionQueue<'ctx> {
     }
 
     /// Changes the capacity. Completions that are there stay.
+    ///
+    /// C: [`ibv_resize_cq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_resize_cq.3.md).
     ///
     /// # Errors
     /// If `capacity` is below what is reserved or above the adapter's limit, or the adapter cannot resize.

@@ -7,6 +7,8 @@ use std::{fmt, fs, io};
 use super::event::Inbox;
 use super::{Capabilities, Device, Port};
 use crate::error::{Error, Result, explain};
+use crate::parent::Parent;
+use crate::parent::sealed::Get;
 use crate::sys::{self, Handle};
 
 /// An open adapter: the root of every other object. Clones are the same open adapter.
@@ -106,12 +108,16 @@ impl Context {
     }
 
     /// The adapter's limits and features.
+    ///
+    /// C: [`ibv_query_device`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device.3).
     #[doc(alias = "ibv_query_device")]
     pub fn capabilities(&self) -> &Capabilities {
         &self.core.capabilities
     }
 
     /// The present state of one port. Ports count from 1.
+    ///
+    /// C: [`ibv_query_port`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port.3).
     ///
     /// # Errors
     /// If the adapter has no such port, or is gone.
@@ -193,6 +199,14 @@ impl ContextCore {
         }
         Err(Error::invalid(operation, format!("{what} was made on another `Context`"))
             .with_help("open the device once, and make every object from that context"))
+    }
+}
+
+impl Parent<'_, Context> for Context {}
+
+impl Get<Context> for Context {
+    fn parent(&self) -> &Context {
+        self
     }
 }
 

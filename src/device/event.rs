@@ -51,6 +51,7 @@ pub enum Subject {
     /// The port with this number.
     Port(u8),
     /// A queue pair.
+    #[non_exhaustive]
     QueuePair {
         /// Its key.
         key: u32,
@@ -194,6 +195,8 @@ impl<'ctx> AsyncEvents<'ctx> {
     }
 
     /// The next event, or `None` if there is none within `timeout`.
+    ///
+    /// C: [`ibv_get_async_event`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_async_event.3).
     ///
     /// # Errors
     /// If the adapter is gone.

@@ -43,6 +43,8 @@ pub struct Device {
 impl Device {
     /// Every adapter that this process can see; never an empty list.
     ///
+    /// C: [`ibv_get_device_list`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_list.3.md).
+    ///
     /// # Errors
     /// If there is none, the error says why: no adapter, module, device node or provider.
     #[doc(alias = "ibv_get_device_list")]
@@ -75,12 +77,16 @@ impl Device {
     }
 
     /// The kernel's name for the adapter, such as `mlx5_0`.
+    ///
+    /// C: [`ibv_get_device_name`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_name.3.md).
     #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// The node GUID.
+    ///
+    /// C: [`ibv_get_device_guid`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_guid.3.md).
     #[doc(alias = "ibv_get_device_guid")]
     pub fn guid(&self) -> u64 {
         // SAFETY: the list keeps the device alive.
@@ -88,6 +94,8 @@ impl Device {
     }
 
     /// Opens the adapter.
+    ///
+    /// C: [`ibv_open_device`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3).
     ///
     /// # Errors
     /// If its device node is missing or the process may not use it.

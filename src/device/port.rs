@@ -165,6 +165,8 @@ impl Port {
 
     /// The used slots of the GID table, among the 256 that a queue pair can name.
     ///
+    /// C: [`ibv_query_gid`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid.3.md).
+    ///
     /// # Errors
     /// If the adapter is gone.
     #[doc(alias = "ibv_query_gid", alias = "ibv_query_gid_ex")]
@@ -222,6 +224,8 @@ impl Port {
     }
 
     /// The partition key in one slot of the port's table. The top bit marks a full member.
+    ///
+    /// C: [`ibv_query_pkey`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_pkey.3.md).
     ///
     /// # Errors
     /// If the table has no such slot.

@@ -38,6 +38,7 @@ pub use finding::{Code, Finding, Severity};
 pub use link::{PcieLink, Rate};
 pub use network::Interface;
 pub use process::{CgroupLimit, IpcLock, Memlock, Process};
+#[doc(hidden)]
 pub use text::{Bytes, printable};
 use tree::Tree;
 
@@ -85,23 +86,27 @@ impl Host {
     }
 
     /// Why the process cannot open the node of the adapter called `device`, if it cannot. Never waits.
+    #[doc(hidden)]
     pub fn device_node_finding(&self, device: &str) -> Option<Finding> {
         let name = checks::access::uverbs_name(&self.tree, device)?;
         checks::access::node(&self.tree, &self.process(), &name, device, Severity::Error)
     }
 
     /// Whether the kernel offers RDMA devices to programs at all: `ib_uverbs` is loaded.
+    #[doc(hidden)]
     pub fn has_verbs(&self) -> bool {
         self.tree.exists("sys/class/infiniband_verbs")
     }
 
     /// Why libibverbs would not list the adapter called `device`, or with `None` any adapter at all.
     /// What only keeps a listed adapter from working, such as a port that is down, is never the answer.
+    #[doc(hidden)]
     pub fn listing_finding(&self, device: Option<&str>) -> Option<Finding> {
         checks::listing(&self.tree, device)
     }
 
     /// Why a port of the adapter called `device` is not active, if it is not.
+    #[doc(hidden)]
     pub fn port_finding(&self, device: &str, port: u32) -> Option<Finding> {
         let subject = printable(&format!("{device} port {port}"));
         self.findings().into_iter().find(|finding| {
@@ -115,6 +120,7 @@ impl Host {
     }
 
     /// The IPoIB interfaces that are down, or on a port that has no IP address.
+    #[doc(hidden)]
     pub fn idle_ipoib_interfaces(&self) -> Vec<Interface> {
         self.interfaces(|port, own| {
             own.ipoib && !(own.up && port.interfaces.iter().any(|any| any.has_address))

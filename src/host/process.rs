@@ -29,6 +29,7 @@ pub enum IpcLock {
 
 impl IpcLock {
     /// Why a granted capability does not count, as a clause for a message.
+    #[doc(hidden)]
     pub fn caveat(self) -> Option<&'static str> {
         match self {
             Self::NotEffective => {
@@ -66,6 +67,7 @@ impl Memlock {
     }
 
     /// Whether the soft limit is below the hard one, and that has room for `more` bytes.
+    #[doc(hidden)]
     pub fn raising_makes_room(&self, more: u64) -> bool {
         let needed = self.pinned.saturating_add(more);
         self.soft.is_some_and(|soft| self.hard.is_none_or(|hard| soft < hard && needed <= hard))
@@ -167,6 +169,7 @@ impl Process {
 
     /// One line on how to pin `more` bytes than are pinned now: by raising the soft limit if the hard
     /// one leaves room, else in the way that fits the [`Environment`].
+    #[doc(hidden)]
     pub fn memlock_fix(&self, more: u64) -> String {
         let hard = self.memlock.hard;
         if !self.memlock.raising_makes_room(more) {
@@ -233,6 +236,7 @@ impl Process {
     }
 
     /// The size of a page, which is the unit of pinning; 4096 if it cannot be read.
+    #[doc(hidden)]
     pub fn page_size(&self) -> u64 {
         let first = self.tree.head("proc/self/smaps", 1024);
         let kib = fields(&first, "KernelPageSize:").next().and_then(|kib| kib.parse::<u64>().ok());
@@ -241,11 +245,13 @@ impl Process {
     }
 
     /// How many mappings the process has now.
+    #[doc(hidden)]
     pub fn map_count(&self) -> Option<u64> {
         Some(self.mappings().count() as u64).filter(|&count| count > 0)
     }
 
     /// Whether any byte at `addresses` is mapped without write permission.
+    #[doc(hidden)]
     pub fn is_read_only(&self, addresses: Range<usize>) -> bool {
         self.mappings().any(|(mapped, writable)| {
             !writable && mapped.start.max(addresses.start) < mapped.end.min(addresses.end)

@@ -269,6 +269,15 @@ impl Buffer {
         }
     }
 
+    /// Refuses to open a buffer without bytes to a peer.
+    pub(crate) fn check_filled(&self, operation: &'static str) -> Result<()> {
+        if !self.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(operation, format!("its length is 0, of a capacity of {}", self.capacity()))
+            .with_help("a peer reaches only the `len` bytes: call `resize` first"))
+    }
+
     /// The `len` bytes, without making a reference to them.
     #[inline]
     pub(crate) fn bytes(&self) -> NonNull<[u8]> {

@@ -23,6 +23,8 @@ pub(crate) struct DomainCore(Handle<sys::ibv_pd, Arc<ContextCore>>);
 impl<'ctx> ProtectionDomain<'ctx> {
     /// Makes an empty domain.
     ///
+    /// C: [`ibv_alloc_pd`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_pd.3).
+    ///
     /// # Errors
     /// If the adapter or the RDMA cgroup allows no more.
     #[doc(alias = "ibv_alloc_pd")]

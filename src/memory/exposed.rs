@@ -26,6 +26,7 @@ use crate::sys::{self, Handle};
 /// assert_eq!(&exposed.revoke()?[..5], b"hello");
 /// # Ok::<(), safe_rdma::Error>(())
 /// ```
+#[must_use = "dropping it ends the peers' access"]
 pub struct Exposed<A: Access> {
     /// Invariant: unless `A` is `ReadOnly`, safe code reaches the buffer's bytes by atomics only.
     handle: Handle<sys::ibv_mr, Buffer>,
@@ -41,6 +42,9 @@ impl Buffer {
     /// # Errors
     /// Those of [`MemoryRegion::new`](super::MemoryRegion::new), with the buffer.
     pub fn expose<A: Access>(self, _access: A) -> Result<Exposed<A>, Rejected<Self>> {
+        if let Err(error) = self.check_filled("expose a buffer") {
+            return Err(Rejected::new(error, self));
+        }
         let flags = registration_flags::<A>() | self.registration().flags & sys::IBV_ACCESS_ON_DEMAND;
         self.register_again(flags).map(|handle| Exposed { handle, _access: PhantomData })
     }

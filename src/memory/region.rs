@@ -29,6 +29,8 @@ pub struct MemoryRegion<'pd> {
 impl<'pd> MemoryRegion<'pd> {
     /// Allocates and registers `len` zeroed bytes, aligned to a page.
     ///
+    /// C: [`ibv_reg_mr`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3).
+    ///
     /// # Errors
     /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much; also if
     /// `len` is 0 or above the adapter's limit.

@@ -184,7 +184,8 @@ impl Connection {
         self.link.block(self.timeout, |patience| self.link.send_copy(patience, message, Some(loan)))
     }
 
-    /// Waits until the peer has settled `loan`, and gives its buffer back.
+    /// Waits until the peer has settled `loan`, and gives its buffer back. The message that settled it
+    /// is still to be [received](Self::receive), like any other.
     ///
     /// # Errors
     /// Those of every call. After a timeout the loan is parked.
@@ -195,9 +196,9 @@ impl Connection {
     /// Ends `loan` without the peer's word. If the peer uses it afterwards, the connection breaks.
     ///
     /// # Errors
-    /// If the time runs out.
-    pub fn revoke(&self, loan: Loan) -> Result<Buffer> {
-        Ok(self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, true))?)
+    /// If the time runs out; the buffer is then dropped once the loan has ended.
+    pub fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, true))
     }
 
     /// Uses the connection as a stream of bytes from now on.
@@ -211,23 +212,19 @@ impl Connection {
     /// # Errors
     /// If something may not have arrived: the connection broke, or the
     /// [time](Options::connect_timeout) ran out.
-    pub fn close(self) -> Result<()> {
-        self.shut()
+    pub fn close(&self) -> Result<()> {
+        self.link.block(self.link.linger, |patience| self.link.close(patience))
     }
 
     /// Disconnects at once, and so frees the buffers of requests that timed out. What the peer has not
     /// acknowledged may be lost, and it gets [`ConnectionLost`](crate::ErrorKind::ConnectionLost).
-    pub fn abort(self) {
+    pub fn abort(&self) {
         self.link.engine().end(super::engine::closed("this end"));
-    }
-
-    fn shut(&self) -> Result<()> {
-        self.link.block(self.link.linger, |patience| self.link.close(patience))
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = self.shut();
+        let _ = self.close();
     }
 }

@@ -81,6 +81,7 @@ impl AsRef<Link> for Link {
 /// Dropping it, as a timeout does, *parks* the buffer: the peer's key stays good, so that a late
 /// write does not break the connection, and the buffer is dropped once the peer settles or the
 /// connection ends.
+#[must_use = "dropping it parks the buffer"]
 pub struct Loan {
     claim: Claim<Arc<Link>>,
     remote: RemoteSlice,

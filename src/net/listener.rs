@@ -114,6 +114,7 @@ impl AsFd for Listener {
 
 /// A peer's request for a connection. It can move to another thread, and dropping it refuses.
 #[derive(Debug)]
+#[must_use = "dropping it refuses"]
 pub struct Incoming {
     request: ConnectRequest,
     data: Vec<u8>,
@@ -148,7 +149,6 @@ impl Incoming {
     }
 
     /// Gives the connection other options, such as the caller's own domain and completion queue.
-    #[must_use]
     pub fn with_options(self, options: Options) -> Self {
         Self { options, ..self }
     }

@@ -7,12 +7,19 @@ use crate::memory::{Buffer, RemoteSlice};
 pub struct Received {
     pub(super) buffer: Buffer,
     pub(super) loan: Option<RemoteSlice>,
+    pub(super) settled: Option<RemoteSlice>,
 }
 
 impl Received {
     /// The memory that the peer lent with this message. Use it, then `settle` it.
     pub fn loan(&self) -> Option<RemoteSlice> {
         self.loan
+    }
+
+    /// The [`remote`](super::Loan::remote) of the loan that the peer says it settled with this
+    /// message. That matches an answer to its request.
+    pub fn settled(&self) -> Option<RemoteSlice> {
+        self.settled
     }
 
     /// The buffer, which can be changed and sent on without a copy.

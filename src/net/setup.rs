@@ -50,7 +50,7 @@ impl Options {
     fn prepare(&self, id: &CmId) -> Result<(QueuePair<'static, Reliable, Unconnected>, Parts)> {
         let domain = match &self.domain {
             Some(domain) => Arc::clone(domain),
-            None => Arc::new(ProtectionDomain::new(Arc::new(id.context()?))?),
+            None => Arc::new(ProtectionDomain::new(id.context()?)?),
         };
         let receives = self.receive_depth + if self.plain { 0 } else { CONTROL_RECEIVES };
         // One more, so that a loan's two requests fit the smallest depth.
@@ -58,8 +58,8 @@ impl Options {
         let (queue, bell) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
             None => {
-                let context = Arc::new(domain.context().clone());
-                let channel = Arc::new(CompletionChannel::new(&context)?);
+                let context = domain.context().clone();
+                let channel = Arc::new(CompletionChannel::new(context.clone())?);
                 let queue = Arc::new(
                     CompletionQueue::builder(context, sends + receives + 1).channel(&channel).build()?,
                 );

@@ -108,6 +108,8 @@ impl fmt::Debug for Sender {
 impl QueuePair<'_, Connectionless> {
     /// The address of `peer`. Making one takes a system call, so keep it.
     ///
+    /// C: [`ibv_create_ah`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3).
+    ///
     /// # Errors
     /// [`Unreachable`](crate::ErrorKind::Unreachable) if the two cannot talk, with the reason.
     #[doc(alias = "ibv_create_ah")]
@@ -117,6 +119,8 @@ impl QueuePair<'_, Connectionless> {
     }
 
     /// The address that answers a received datagram. The sender is taken to have our queue key.
+    ///
+    /// C: [`ibv_create_ah_from_wc`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah_from_wc.3).
     ///
     /// # Errors
     /// If the datagram's header names no GID of this port, or the sender cannot be reached.
@@ -166,6 +170,8 @@ impl QueuePair<'_, Connectionless> {
     ///
     /// This tells the adapter only. On InfiniBand the port must also have joined the group at the
     /// subnet manager, and on Ethernet a snooping switch must have seen an IGMP or MLD report.
+    ///
+    /// C: [`ibv_attach_mcast`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_attach_mcast.3.md).
     ///
     /// # Errors
     /// If the adapter has no multicast, or `group` is not a multicast address.

@@ -65,6 +65,7 @@ pub(super) struct Settings {
 }
 
 /// The settings of a new [`QueuePair`]. Every one has a default.
+#[derive(Clone)]
 pub struct QueuePairBuilder<'pd> {
     pub(crate) domain: Arc<DomainCore>,
     /// For sends, then for receives if they go elsewhere.
@@ -188,6 +189,8 @@ impl<'pd> QueuePairBuilder<'pd> {
     }
 
     /// Makes a [`Reliable`] queue pair.
+    ///
+    /// C: [`ibv_create_qp`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3).
     ///
     /// # Errors
     /// If a setting is beyond the adapter, the port is not active, the completion queue has too

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::core::PairCore;
-use super::{Connected, Connectionless, Done, Endpoint, QueuePair, Reliable, Transport, Unconnected};
+use super::{Connected, Connectionless, Done, Endpoint, QueuePair, Reliable, State, Transport, Unconnected};
 use crate::device::{Gid, GidEntry, GidType, LinkLayer, Mtu, Port};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::DomainCore;
@@ -219,7 +219,7 @@ fn obstacle(port: &Port, ours: &Endpoint, gid: &GidEntry, peer: &Endpoint) -> Op
     })
 }
 
-impl<T: Transport, S> QueuePair<'_, T, S> {
+impl<T: Transport, S: State> QueuePair<'_, T, S> {
     /// What a peer needs to reach this queue pair.
     ///
     /// The first call fixes the GID. An end that [connects](QueuePair::connect) before it answers
@@ -249,6 +249,8 @@ impl<'pd, T: Connected> QueuePair<'pd, T, Unconnected> {
     /// Connects to `peer`, with the smaller of the two MTUs and read depths.
     ///
     /// Nothing is sent, and the peer must connect too before this end sends.
+    ///
+    /// C: [`ibv_modify_qp`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp.3).
     ///
     /// # Errors
     /// [`Unreachable`](ErrorKind::Unreachable) if the two cannot talk, with the reason. The queue

@@ -11,7 +11,7 @@ use crate::memory::{Buffer, DeviceRange, DeviceRegion, Frozen, FrozenRange};
 /// |---|---|
 /// | [`Buffer`] | moves into the queue, and comes back in a [`Done`](super::Done) |
 /// | `&`[`Frozen`], [`FrozenRange`], [`DeviceRange`] | is shared with the queue |
-/// | `&[u8]`, `&[u8; N]` | is copied inline, up to [`max_inline`](super::QueuePairBuilder::max_inline) |
+/// | `&[u8]`, `&[u8; N]`, `&Vec<u8>` | is copied inline, up to [`max_inline`](super::QueuePairBuilder::max_inline) |
 /// | `()` | no bytes |
 /// | a tuple of two to four [`Registered`] sources, `[Buffer; N]`, `Vec<Buffer>` | is gathered |
 ///
@@ -153,6 +153,7 @@ borrowed! {
     [] DeviceRange<'_>, inline false, 1, |range| (range.address, range.len, range.local_key, Holder::Device(range.region));
     [] &[u8], inline true, 1, |bytes| inline(bytes);
     [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
+    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
     [] (), inline false, 0, |_nothing| inline(&[]);
 }
 

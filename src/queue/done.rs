@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Sender;
 use super::ring::Ring;
-use crate::error::{Error, Outcome, Result, Status};
+use crate::error::{Error, Outcome, Rejected, Result, Status};
 use crate::memory::Buffer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,7 @@ impl Record {
 ///
 /// There is one for every request that has a tag or a buffer, or that has a completion of its own.
 /// A request with several buffers gives one for each, in order.
+#[must_use = "the request may have failed: call `check`"]
 pub struct Done {
     pub(super) record: Record,
 }
@@ -183,11 +184,17 @@ impl Done {
     /// The buffer of a request that succeeded.
     ///
     /// # Errors
-    /// Those of [`check`](Self::check), and if the request owned no buffer.
+    /// Those of [`check`](Self::check), with the buffer; also if the request owned none.
     #[inline]
-    pub fn finish(self) -> Result<Buffer> {
-        self.check()?;
-        self.into_buffer().ok_or_else(|| Error::invalid("take a request's buffer", "it owned none"))
+    pub fn finish(self) -> Result<Buffer, Rejected<Buffer>> {
+        match (self.check(), self.into_buffer()) {
+            (Ok(()), Some(buffer)) => Ok(buffer),
+            (Err(error), Some(buffer)) => Err(Rejected::new(error, buffer)),
+            (outcome, None) => Err(Rejected::kept(outcome.err().unwrap_or_else(|| {
+                Error::invalid("take a request's buffer", "it succeeded, but owned none")
+                    .with_help("use `check`")
+            }))),
+        }
     }
 
     /// The tag, the outcome and the buffer.

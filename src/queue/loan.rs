@@ -9,7 +9,7 @@ use super::done::Operation;
 use super::outbound::{POST, foreign};
 use super::request::Work;
 use super::{Done, QueuePair};
-use crate::error::{Error, ErrorKind, Rejected, Result, one_to};
+use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, DomainCore, RemoteSlice};
 use crate::support::lock;
 use crate::sys::{self, Handle};
@@ -41,6 +41,7 @@ const TAG: u32 = 0xff;
 /// **Ending one window twice crashes the kernel** (seen on Linux 6.12). Use windows there only with
 /// a peer that can be trusted, and [`revoke`](Self::revoke) a loan that the peer may be ending.
 #[doc(alias = "ibv_mw")]
+#[must_use = "dropping it ends the loan"]
 pub struct Loan {
     pub(super) core: Arc<LoanCore>,
     remote: RemoteSlice,
@@ -261,12 +262,14 @@ impl Windows {
 impl QueuePair<'_> {
     /// Starts a [`Loan`] of the `len` bytes of `buffer`. It allocates a window only when none is idle.
     ///
+    /// C: [`ibv_alloc_mw`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_mw.3).
+    ///
     /// # Errors
     /// If the buffer is empty or of another domain, or no window or registration can be had. The
     /// buffer comes back.
     #[doc(alias = "ibv_alloc_mw")]
     pub fn lend<A: Access>(&mut self, buffer: Buffer, access: A) -> Result<Loan, Rejected<Buffer>> {
-        let usable = one_to(LEND, "its length", buffer.len(), usize::MAX).and_then(|()| {
+        let usable = buffer.check_filled(LEND).and_then(|()| {
             if buffer.domain() == self.core().domain().id() {
                 Ok(())
             } else {

@@ -36,5 +36,5 @@ pub use request::{Bind, CompareSwap, Datagram, FetchAdd, Invalidate, Message, Re
 pub use send::{Returned, SendQueue};
 pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
 pub use transport::{
-    Connected, Connectionless, QueuePairState, Ready, Reliable, Transport, Unconnected, Unreliable,
+    Connected, Connectionless, QueuePairState, Ready, Reliable, State, Transport, Unconnected, Unreliable,
 };

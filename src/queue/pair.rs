@@ -11,7 +11,7 @@ use super::outbound::wrong_queue;
 use super::send::Returned;
 use super::{
     Batch, Connected, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable,
-    Request, SendQueue, Sink, Transport, WriteList, explain,
+    Request, SendQueue, Sink, State, Transport, WriteList, explain,
 };
 use crate::completion::{Completion, wait_on};
 use crate::error::{Error, ErrorKind, Rejected, Result, Status};
@@ -43,14 +43,14 @@ use crate::sys;
 /// # Ok::<(), safe_rdma::Error>(())
 /// ```
 #[doc(alias = "ibv_qp")]
-pub struct QueuePair<'pd, T: Transport = Reliable, S = Ready> {
+pub struct QueuePair<'pd, T: Transport = Reliable, S: State = Ready> {
     pub(super) send: SendQueue<'pd, T>,
     pub(super) receive: ReceiveQueue<'pd>,
     pub(super) windows: Windows,
     _state: PhantomData<S>,
 }
 
-impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
+impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     pub(super) fn new(send: SendQueue<'pd, T>, receive: ReceiveQueue<'pd>) -> Self {
         Self { send, receive, windows: Windows::default(), _state: PhantomData }
     }
@@ -60,6 +60,8 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
     }
 
     /// Posts memory for the next message. Do so before the peer sends: before connecting, at first.
+    ///
+    /// C: [`ibv_post_recv`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_recv.3).
     ///
     /// # Errors
     /// As for [`post`](QueuePair::post).
@@ -183,6 +185,8 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
 
     /// Asks the adapter for the state.
     ///
+    /// C: [`ibv_query_qp`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_qp.3).
+    ///
     /// # Errors
     /// If the adapter is gone.
     #[doc(alias = "ibv_query_qp")]
@@ -220,10 +224,12 @@ impl<'pd, T: Transport, S> QueuePair<'pd, T, S> {
 impl<'pd, T: Transport> QueuePair<'pd, T> {
     /// Posts one request. It allocates nothing and takes no lock of ours.
     ///
+    /// C: [`ibv_post_send`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3).
+    ///
     /// # Errors
     /// [`QueueFull`](ErrorKind::QueueFull) is ordinary back-pressure. With that, and with a request
     /// that is wrong, the buffers come back. Only with [`Broken`](ErrorKind::Broken) may the queue
-    /// keep them, until [`close`](Self::close).
+    /// keep them, until [`close`](Self::close). The request itself does not: build it again.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub fn post<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
@@ -304,7 +310,7 @@ impl<'pd, T: Transport> QueuePair<'pd, T> {
     }
 }
 
-impl<T: Transport, S> fmt::Debug for QueuePair<'_, T, S> {
+impl<T: Transport, S: State> fmt::Debug for QueuePair<'_, T, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("QueuePair")
             .field("number", &self.number())

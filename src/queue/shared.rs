@@ -22,7 +22,11 @@ const CREATE: &str = "make a shared receive queue";
 ///
 /// Its completions have the kind [`SharedReceive`](QueueKind::SharedReceive) and its own key, and
 /// [`Completion::queue_pair_number`] tells the connection. They arrive in any order, and survive
-/// the end of their queue pair. Threads can share it; each call takes its lock.
+/// the end of their queue pair. [`QueuePair::wait`](super::QueuePair::wait) never returns them, and a
+/// dropped one keeps its buffer here until the queue is closed. The completion queue needs this
+/// queue's depth once, and each queue pair's send depth and one more.
+///
+/// Threads can share it; each call takes its lock.
 #[doc(alias = "ibv_srq")]
 pub struct SharedReceiveQueue<'pd> {
     pub(super) core: Arc<SharedCore>,
@@ -74,6 +78,7 @@ impl Drop for Slab {
 }
 
 /// The settings of a new [`SharedReceiveQueue`].
+#[derive(Clone)]
 pub struct SharedReceiveQueueBuilder<'pd> {
     domain: Arc<DomainCore>,
     depth: usize,
@@ -88,6 +93,8 @@ impl<'pd> SharedReceiveQueueBuilder<'pd> {
     }
 
     /// Makes the queue.
+    ///
+    /// C: [`ibv_create_srq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq.3).
     ///
     /// # Errors
     /// If the adapter has no shared receive queues, or none that deep.
@@ -150,6 +157,8 @@ impl<'pd> SharedReceiveQueue<'pd> {
     }
 
     /// Posts one receive.
+    ///
+    /// C: [`ibv_post_srq_recv`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_srq_recv.3).
     ///
     /// # Errors
     /// As for [`QueuePair::post`](super::QueuePair::post); also if the buffer has no capacity.
@@ -219,6 +228,8 @@ impl<'pd> SharedReceiveQueue<'pd> {
     /// Asks for one [`SHARED_QUEUE_LIMIT`](crate::AsyncEventKind::SHARED_QUEUE_LIMIT) event when
     /// fewer than `limit` receives are left.
     ///
+    /// C: [`ibv_modify_srq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_srq.3).
+    ///
     /// # Errors
     /// If `limit` is above the depth.
     #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
@@ -235,18 +246,18 @@ impl<'pd> SharedReceiveQueue<'pd> {
     /// Destroys the queue, and returns the receives that it still had.
     ///
     /// # Errors
-    /// [`InUse`](ErrorKind::InUse) while a queue pair or a builder uses it: its buffers are then freed
-    /// with the last of those. If the adapter refuses to destroy it, they leak.
+    /// [`InUse`](ErrorKind::InUse) while a queue pair or a builder uses it; it comes back. If the
+    /// adapter refuses to destroy it, its buffers leak.
     #[doc(alias = "ibv_destroy_srq")]
-    pub fn close(self) -> Result<Vec<Done>> {
+    pub fn close(self) -> Result<Vec<Done>, Rejected<Self>> {
         const OPERATION: &str = "close a shared receive queue";
-        let core = Arc::into_inner(self.core).ok_or_else(|| {
-            Error::new(ErrorKind::InUse, OPERATION, "a queue pair or a builder still uses it")
+        let core = Arc::try_unwrap(self.core).map_err(|core| {
+            let error = Error::new(ErrorKind::InUse, OPERATION, "a queue pair or a builder still uses it");
+            Rejected::new(error, Self { core, _domain: Borrowed::default() })
         })?;
-        let (slab, _) = core
-            .handle
-            .destroy()
-            .map_err(|(handle, error)| handle.kept().1.context().failure(OPERATION, &error))?;
+        let (slab, _) = core.handle.destroy().map_err(|(handle, error)| {
+            Rejected::kept(handle.kept().1.context().failure(OPERATION, &error))
+        })?;
         let mut records: Vec<_> = lock(&slab).slots.iter_mut().filter_map(Option::take).collect();
         records.sort_by_key(|record| record.id);
         records.iter_mut().for_each(|record| record.settle(Outcome::Flushed(None)));

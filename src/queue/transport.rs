@@ -10,8 +10,12 @@ pub trait Transport: sealed::Code + Send + Sync + 'static {}
 pub trait Connected: Transport {}
 
 pub(super) mod sealed {
+    pub trait Stage {}
+
     pub trait Code {
+        #[doc(hidden)]
         const CODE: u32;
+        #[doc(hidden)]
         const DATAGRAM: bool = false;
     }
 }
@@ -49,6 +53,14 @@ impl sealed::Code for Connectionless {
     const CODE: u32 = sys::IBV_QPT_UD;
     const DATAGRAM: bool = true;
 }
+
+/// How far a queue pair has come: [`Unconnected`] or [`Ready`].
+pub trait State: sealed::Stage + Send + Sync + 'static {}
+
+impl State for Unconnected {}
+impl State for Ready {}
+impl sealed::Stage for Unconnected {}
+impl sealed::Stage for Ready {}
 
 /// The state of a queue pair that takes receives, but cannot send until it is connected.
 #[derive(Debug)]

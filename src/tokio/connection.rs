@@ -149,8 +149,8 @@ impl Connection {
     ///
     /// # Errors
     /// If the adapter refuses to let go of the memory.
-    pub async fn revoke(&self, loan: Loan) -> Result<Buffer> {
-        Ok(self.link.reclaim(unlimited(), loan, true).await?)
+    pub async fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
+        self.link.reclaim(unlimited(), loan, true).await
     }
 
     /// Waits until the connection is over or the peer has closed its end, and says why.

@@ -14,6 +14,14 @@ use crate::net::engine::{Attempt, Engine};
 pub struct Stream(pub(super) Connection);
 
 impl Stream {
+    /// Connects with the default options.
+    ///
+    /// # Errors
+    /// Those of [`Connection::connect`].
+    pub async fn connect(address: impl tokio::net::ToSocketAddrs) -> io::Result<Self> {
+        Ok(Connection::connect(address).await?.into_stream())
+    }
+
     /// The connection, for its addresses.
     pub fn connection(&self) -> &Connection {
         &self.0

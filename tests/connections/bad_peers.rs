@@ -161,6 +161,6 @@ fn a_peer_that_never_finishes_connecting_is_given_up() {
     let mut id = CmId::resolved(listener.local_addr(), PATIENCE).unwrap();
     id.start_connect(&new_pair(&id).0, GREETING).unwrap();
     let server = listener.accept().unwrap();
-    assert!(matches!(id.channel().next_event(PATIENCE).unwrap().unwrap().kind, CmEventKind::Accepted(_)));
+    assert!(matches!(id.channel().next_event(PATIENCE).unwrap().unwrap().kind, CmEventKind::Accepted { .. }));
     says(&server.receive().unwrap_err(), ConnectionLost, &["never finished connecting"]);
 }

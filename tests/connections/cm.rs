@@ -60,7 +60,7 @@ fn one_thread_drives_both_ends_on_a_shared_channel() {
     request.id_mut().set_key(3);
     let other = new_pair(request.id()).0;
     let (server, mut other) = request.accept(other, b"you may").unwrap();
-    let (2, CmEventKind::Accepted(answer)) = next(&channel) else { panic!("no answer") };
+    let (2, CmEventKind::Accepted { private_data: answer, .. }) = next(&channel) else { panic!("no answer") };
     assert!(answer.starts_with(b"you may"));
     let mut qp = client.establish(qp).unwrap();
     assert!(matches!(next(&channel), (3, CmEventKind::Established)));
@@ -110,7 +110,7 @@ fn private_data_passes_up_to_its_limit_and_no_further() {
     let qp = new_pair(request.id()).0;
     let _server = request.accept(qp, &pattern(2, MAX_ACCEPT_DATA)).unwrap();
     assert!(
-        matches!(next(client.channel()).1, CmEventKind::Accepted(data) if data == pattern(2, MAX_ACCEPT_DATA))
+        matches!(next(client.channel()).1, CmEventKind::Accepted { private_data: data, .. } if data == pattern(2, MAX_ACCEPT_DATA))
     );
 
     let (client, _qp, request) = asking(&listener, b"");
@@ -140,7 +140,7 @@ fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
     request.id_mut().set_ack_timeout(Duration::from_millis(16)).unwrap();
     let other = new_pair(request.id()).0;
     let (_server, other) = request.accept(other, b"").unwrap();
-    assert!(matches!(next(client.channel()).1, CmEventKind::Accepted(_)));
+    assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
     let settings = [client.establish(qp).unwrap(), other].map(|qp| {
         let (mut attributes, mut initial) = (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
         let mask = (sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT) as _;

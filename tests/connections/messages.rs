@@ -165,3 +165,26 @@ fn an_idle_connection_uses_no_processor_and_survives_its_probes() {
         [&client, &client, &server].iter().for_each(|end| end.send_bytes(b"wake").unwrap());
     });
 }
+
+#[test]
+fn aborting_wakes_a_thread_that_is_receiving() {
+    let (client, _server) = pair(&options().keepalive(Duration::from_secs(600)));
+    thread::scope(|scope| {
+        let receiver = scope.spawn(|| client.receive().unwrap_err().kind());
+        thread::sleep(Duration::from_millis(200));
+        client.abort();
+        assert_eq!(receiver.join().unwrap(), Closed);
+    });
+}
+
+#[test]
+fn an_answer_names_the_loan_that_it_settles() {
+    let (client, server) = pair(&options());
+    let loans = [b"a", b"b"].map(|name| client.lend(holding(&client, name), ReadWrite, name).unwrap());
+    let requests = [(); 2].map(|()| server.receive().unwrap());
+    requests.iter().rev().for_each(|request| server.settle(request.loan().unwrap(), request).unwrap());
+    for (loan, name) in loans.iter().zip([b"a", b"b"]).rev() {
+        let answer = client.receive().unwrap();
+        assert_eq!((answer.settled(), answer.loan(), &answer[..]), (Some(loan.remote()), None, &name[..]));
+    }
+}

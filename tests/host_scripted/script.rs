@@ -80,7 +80,7 @@ pub fn set_gid(index: u8, gid: &str, gid_type: GidType) {
 }
 
 /// What `ibv_modify_qp` has been given under the masks, over all steps.
-pub fn attributes<T: Transport, S>(qp: &QueuePair<'_, T, S>) -> sys::ibv_qp_attr {
+pub fn attributes<T: Transport, S: safe_rdma::State>(qp: &QueuePair<'_, T, S>) -> sys::ibv_qp_attr {
     // SAFETY: the signature is the C function's, and the queue pair is live.
     unsafe { *call!(script_attributes(qp.as_raw() => *mut sys::ibv_qp) -> *const sys::ibv_qp_attr) }
 }
@@ -116,7 +116,7 @@ pub fn repeat_without_valgrind(filter: &str) {
 pub struct Adapter(usize);
 
 impl Adapter {
-    pub fn of<T: Transport, S>(qp: &QueuePair<'_, T, S>) -> Self {
+    pub fn of<T: Transport, S: safe_rdma::State>(qp: &QueuePair<'_, T, S>) -> Self {
         Self(qp.as_raw().expose_provenance())
     }
 

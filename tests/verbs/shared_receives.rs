@@ -145,7 +145,11 @@ fn the_buffers_stay_until_the_last_connection_is_gone() {
     on_both_paths(|path| {
         let server = Server::new(path);
         let (end, mut client) = server.accept();
-        fails(Arc::into_inner(server.shared).unwrap().close(), ErrorKind::InUse, "still uses it");
+        fails(
+            Arc::into_inner(server.shared).unwrap().close().map_err(Error::from),
+            ErrorKind::InUse,
+            "still uses it",
+        );
         send(&mut client, b"still served");
         assert_eq!(server.pool.available(), 0);
         drop(end);

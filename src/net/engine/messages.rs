@@ -106,7 +106,7 @@ impl Engine {
 
     fn accept_message(&mut self, header: Option<u32>, mut buffer: Buffer) -> Result<(), &'static str> {
         let Some(credits) = &mut self.credits else {
-            self.inbox.push_back(Received { buffer, loan: None });
+            self.inbox.push_back(Received { buffer, loan: None, settled: None });
             return Ok(());
         };
         if self.peer_misbehaved {
@@ -137,7 +137,8 @@ impl Engine {
             return Err("it sent a message that is too long");
         }
         remote.into_iter().filter(|_| kind == Kind::Settling).for_each(|remote| self.settled(remote));
-        self.inbox.push_back(Received { buffer, loan: remote.filter(|_| kind == Kind::Lending) });
+        let (loan, settled) = if kind == Kind::Lending { (remote, None) } else { (None, remote) };
+        self.inbox.push_back(Received { buffer, loan, settled });
         Ok(())
     }
 

@@ -343,10 +343,10 @@ impl World {
     fn poll(&mut self, most: usize) -> bool {
         let polled = self.rig.cq.poll(&mut self.scratch).unwrap();
         if self.waiting.is_empty() {
-            assert_eq!(polled.len() == 0, self.reported.is_empty());
+            assert_eq!(polled.is_empty(), self.reported.is_empty());
             self.waiting.extend(self.reported.drain(..polled.len()));
         }
-        let any = polled.len() > 0;
+        let any = !polled.is_empty();
         self.held.extend(polled.take(most).map(|completion| (completion, self.waiting.pop_front().unwrap())));
         any
     }
