@@ -71,7 +71,8 @@ async fn of_64_gets_on_one_connection_half_are_cancelled_and_the_rest_are_right(
             if index % 2 == 0 {
                 return assert!(get(&client, name).await.unwrap() == *data);
             }
-            // One that gets all its bytes before its moment is cancelled then.
+            // Its first chunk cancels it at the latest. Some wait for that, so that loans are open.
+            let moment = if index % 8 == 1 { Duration::MAX } else { moment };
             let (last, left) = (Notify::new(), Cell::new(2));
             let sink = |_, offset, chunk: &[u8]| {
                 assert!(*chunk == data[offset as usize..][..chunk.len()]);
