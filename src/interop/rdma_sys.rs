@@ -8,7 +8,7 @@ use crate::parent::Parent;
 use crate::{
     Access, AddressHandle, Buffer, BufferPool, CompletionChannel, CompletionQueue, Context, Device,
     DeviceMemory, Exposed, Frozen, Loan, MemoryRegion, ProtectionDomain, QueuePair, ReceiveQueue, SendQueue,
-    SharedReceiveQueue, Transport,
+    SharedReceiveQueue, State, Transport,
 };
 
 macro_rules! pointers {
@@ -36,7 +36,7 @@ pointers! {
     [] Loan => ibv_mw,
     [] CompletionChannel<'_> => ibv_comp_channel,
     [] CompletionQueue<'_> => ibv_cq,
-    [T: Transport, S] QueuePair<'_, T, S> => ibv_qp,
+    [T: Transport, S: State] QueuePair<'_, T, S> => ibv_qp,
     [T: Transport] SendQueue<'_, T> => ibv_qp,
     [] ReceiveQueue<'_> => ibv_qp,
     [] SharedReceiveQueue<'_> => ibv_srq,
