@@ -52,7 +52,8 @@ mod connection {
         -> impl Future<Output = Result<Buffer, Rejected<Buffer>>> + Send {
         it.reclaim(loan)
     }
-    fn revoke(it: &tokio::Connection, loan: net::Loan) -> impl Future<Output = Result<Buffer>> + Send {
+    fn revoke(it: &tokio::Connection, loan: net::Loan)
+        -> impl Future<Output = Result<Buffer, Rejected<Buffer>>> + Send {
         it.revoke(loan)
     }
     fn closed(it: &tokio::Connection) -> impl Future<Output = Error> + Send { it.closed() }
@@ -83,6 +84,10 @@ mod listener {
 
 mod stream {
     use crate::*;
+    fn connect(address: impl ::tokio::net::ToSocketAddrs + Send)
+        -> impl Future<Output = io::Result<tokio::Stream>> + Send {
+        tokio::Stream::connect(address)
+    }
     fn connection(it: &tokio::Stream) -> &tokio::Connection { it.connection() }
     fn traits(it: tokio::Stream)
         -> impl ::tokio::io::AsyncRead + ::tokio::io::AsyncWrite + Debug + Send + Sync + Unpin {

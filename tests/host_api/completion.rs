@@ -67,12 +67,13 @@ mod completion_queue_builder {
         it.channel(channel)
     }
     fn build<'ctx>(it: CompletionQueueBuilder<'ctx>) -> Result<CompletionQueue<'ctx>> { it.build() }
-    fn traits<'ctx>(it: CompletionQueueBuilder<'ctx>) -> impl Send + Sync + Unpin { it }
+    fn traits<'ctx>(it: CompletionQueueBuilder<'ctx>) -> impl Clone + Send + Sync + Unpin { it }
     fn traits_2(it: CompletionQueueBuilder<'_>) -> impl Debug { it }
 }
 
 mod completions {
     use crate::*;
+    fn is_empty(it: &Completions<'_>) -> bool { it.is_empty() }
     fn traits<'a>(it: Completions<'a>) -> impl Debug + Send + Sync + Unpin { it }
     fn traits_2(it: Completions<'_>) -> impl ExactSizeIterator + Iterator<Item = Completion> { it }
 }

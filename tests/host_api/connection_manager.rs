@@ -21,7 +21,7 @@ mod cm_event_kind {
             | cm::CmEventKind::Disconnected | cm::CmEventKind::DeviceRemoved
             | cm::CmEventKind::AddressChanged | cm::CmEventKind::TimeWaitOver => {}
             cm::CmEventKind::Request(a) => drop::<cm::ConnectRequest>(a),
-            cm::CmEventKind::Accepted(a) => drop::<Vec<u8>>(a),
+            cm::CmEventKind::Accepted { private_data, .. } => drop::<Vec<u8>>(private_data),
             cm::CmEventKind::Failed(a) => drop::<Error>(a),
             cm::CmEventKind::Other { code, .. } => drop::<u32>(code),
             _ => {}

@@ -35,10 +35,10 @@ mod connection {
         it.settle(loan, message)
     }
     fn reclaim(it: &net::Connection, loan: net::Loan) -> Result<Buffer, Rejected<Buffer>> { it.reclaim(loan) }
-    fn revoke(it: &net::Connection, loan: net::Loan) -> Result<Buffer> { it.revoke(loan) }
+    fn revoke(it: &net::Connection, loan: net::Loan) -> Result<Buffer, Rejected<Buffer>> { it.revoke(loan) }
     fn into_stream(it: net::Connection) -> net::Stream { it.into_stream() }
-    fn close(it: net::Connection) -> Result<()> { it.close() }
-    fn abort(it: net::Connection) { it.abort() }
+    fn close(it: &net::Connection) -> Result<()> { it.close() }
+    fn abort(it: &net::Connection) { it.abort() }
     fn traits(it: net::Connection) -> impl Debug + Send + Sync + Unpin { it }
 }
 
@@ -108,6 +108,7 @@ mod options {
 mod received {
     use crate::*;
     fn loan(it: &net::Received) -> Option<RemoteSlice> { it.loan() }
+    fn settled(it: &net::Received) -> Option<RemoteSlice> { it.settled() }
     fn into_buffer(it: net::Received) -> Buffer { it.into_buffer() }
     fn traits(it: net::Received) -> impl AsRef<[u8]> + Debug + Deref<Target = [u8]> + Send + Sync + Unpin {
         it

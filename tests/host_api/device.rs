@@ -78,7 +78,7 @@ mod context {
     unsafe fn from_rdma_sys(raw: *mut rdma_sys::ibv_context) -> Result<Context> {
         unsafe { Context::from_rdma_sys(raw) }
     }
-    fn traits(it: Context) -> impl Clone + Debug + Send + Sync + Unpin { it }
+    fn traits<'a>(it: Context) -> impl Clone + Debug + Parent<'a, Context> + Send + Sync + Unpin { it }
 }
 
 mod device {
@@ -221,7 +221,7 @@ mod subject {
         match it {
             Subject::Device => {}
             Subject::Port(a) => drop::<u8>(a),
-            Subject::QueuePair { key, number } => drop::<(u32, u32)>((key, number)),
+            Subject::QueuePair { key, number, .. } => drop::<(u32, u32)>((key, number)),
             Subject::CompletionQueue(a) => drop::<u32>(a),
             Subject::SharedReceiveQueue(a) => drop::<u32>(a),
             _ => {}

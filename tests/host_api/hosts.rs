@@ -13,17 +13,6 @@ mod adapter {
     fn traits(it: host::Adapter) -> impl Clone + Debug + PartialEq + Send + Sync + Unpin { it }
 }
 
-mod bytes {
-    use crate::*;
-    fn field_0(it: host::Bytes) -> u64 { it.0 }
-    fn literal(it: host::Bytes) -> host::Bytes { host::Bytes(it.0) }
-    fn traits(it: host::Bytes)
-        -> impl Clone + Copy + Debug + Display + Eq + Hash + Ord + PartialEq + PartialOrd + Send + Sync +
-        Unpin {
-        it
-    }
-}
-
 mod cgroup_limit {
     use crate::*;
     fn field_file(it: host::CgroupLimit) -> PathBuf { it.file }
@@ -104,18 +93,7 @@ mod host {
     fn findings(it: &host::Host) -> Vec<host::Finding> { it.findings() }
     fn process(it: &host::Host) -> host::Process { it.process() }
     fn device_node(it: &host::Host, device: &str) -> Option<PathBuf> { it.device_node(device) }
-    fn device_node_finding(it: &host::Host, device: &str) -> Option<host::Finding> {
-        it.device_node_finding(device)
-    }
-    fn has_verbs(it: &host::Host) -> bool { it.has_verbs() }
-    fn listing_finding(it: &host::Host, device: Option<&str>) -> Option<host::Finding> {
-        it.listing_finding(device)
-    }
-    fn port_finding(it: &host::Host, device: &str, port: u32) -> Option<host::Finding> {
-        it.port_finding(device, port)
-    }
     fn rdma_interfaces(it: &host::Host) -> Vec<host::Interface> { it.rdma_interfaces() }
-    fn idle_ipoib_interfaces(it: &host::Host) -> Vec<host::Interface> { it.idle_ipoib_interfaces() }
     fn snapshot(it: &host::Host, folder: impl AsRef<Path>) -> io::Result<()> { it.snapshot(folder) }
     fn traits(it: host::Host) -> impl Clone + Debug + Send + Sync + Unpin { it }
 }
@@ -140,7 +118,6 @@ mod ipc_lock {
             _ => {}
         }
     }
-    fn caveat(it: host::IpcLock) -> Option<&'static str> { it.caveat() }
     fn traits(it: host::IpcLock) -> impl Clone + Copy + Debug + Eq + PartialEq + Send + Sync + Unpin { it }
 }
 
@@ -166,7 +143,6 @@ mod memlock {
     fn field_ipc_lock(it: host::Memlock) -> host::IpcLock { it.ipc_lock }
     fn limit(it: &host::Memlock) -> Option<u64> { it.limit() }
     fn available(it: &host::Memlock) -> Option<u64> { it.available() }
-    fn raising_makes_room(it: &host::Memlock, more: u64) -> bool { it.raising_makes_room(more) }
     fn traits(it: host::Memlock) -> impl Clone + Copy + Debug + Eq + PartialEq + Send + Sync + Unpin { it }
 }
 
@@ -223,12 +199,8 @@ mod process {
     use crate::*;
     fn environment(it: &host::Process) -> &host::Environment { it.environment() }
     fn memlock(it: &host::Process) -> host::Memlock { it.memlock() }
-    fn memlock_fix(it: &host::Process, more: u64) -> String { it.memlock_fix(more) }
     fn cgroup_limits(it: &host::Process) -> Vec<host::CgroupLimit> { it.cgroup_limits() }
     fn max_map_count(it: &host::Process) -> Option<u64> { it.max_map_count() }
-    fn page_size(it: &host::Process) -> u64 { it.page_size() }
-    fn map_count(it: &host::Process) -> Option<u64> { it.map_count() }
-    fn is_read_only(it: &host::Process, addresses: Range<usize>) -> bool { it.is_read_only(addresses) }
     fn traits(it: host::Process) -> impl Clone + Debug + Send + Sync + Unpin { it }
 }
 
@@ -252,9 +224,4 @@ mod severity {
         Unpin {
         it
     }
-}
-
-mod printable {
-    use crate::*;
-    fn printable(text: &str) -> String { host::printable(text) }
 }

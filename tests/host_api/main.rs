@@ -33,8 +33,8 @@ use std::hash::Hash;
 use std::io;
 use std::net::{AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, ToSocketAddrs};
 use std::ops::{
-    BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Deref, DerefMut, Not, Range, RangeBounds,
-    Sub, SubAssign,
+    BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Deref, DerefMut, Not, RangeBounds, Sub,
+    SubAssign,
 };
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};

@@ -51,7 +51,9 @@ mod queue_pair {
     use crate::*;
     fn defaults<'pd>(it: QueuePair<'pd>) -> QueuePair<'pd, Reliable, Ready> { it }
     #[cfg(feature = "rdma-sys")]
-    fn as_rdma_sys<T: Transport, S>(it: &QueuePair<'_, T, S>) -> *mut rdma_sys::ibv_qp { it.as_rdma_sys() }
+    fn as_rdma_sys<T: Transport, S: State>(it: &QueuePair<'_, T, S>) -> *mut rdma_sys::ibv_qp {
+        it.as_rdma_sys()
+    }
     fn address(it: &QueuePair<'_, Connectionless>, peer: &Endpoint) -> Result<AddressHandle> {
         it.address(peer)
     }
@@ -70,7 +72,7 @@ mod queue_pair {
     fn builder<'pd, 'ctx>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> QueuePairBuilder<'pd> {
         QueuePair::builder(domain)
     }
-    fn endpoint<T: Transport, S>(it: &QueuePair<'_, T, S>) -> Result<Endpoint> { it.endpoint() }
+    fn endpoint<T: Transport, S: State>(it: &QueuePair<'_, T, S>) -> Result<Endpoint> { it.endpoint() }
     fn connect<'pd, T: Connected>(it: QueuePair<'pd, T, Unconnected>, peer: &Endpoint)
         -> Result<QueuePair<'pd, T>, Rejected<Vec<Done>>> {
         it.connect(peer)
@@ -81,32 +83,40 @@ mod queue_pair {
     fn reclaim(it: &mut QueuePair<'_>, loan: Loan, proof: &Done) -> Result<Buffer, Rejected<Loan>> {
         it.reclaim(loan, proof)
     }
-    fn post_receive<'pd, T: Transport, S, D: Sink>(it: &mut QueuePair<'pd, T, S>, receive: Receive<D>)
+    fn post_receive<'pd, T: Transport, S: State, D: Sink>(it: &mut QueuePair<'pd, T, S>, receive: Receive<D>)
         -> Result<(), Rejected<D::Returned>> {
         it.post_receive::<D>(receive)
     }
-    fn complete<'it, 'pd, T: Transport, S>(it: &'it mut QueuePair<'pd, T, S>, completion: Completion)
+    fn complete<'it, 'pd, T: Transport, S: State>(it: &'it mut QueuePair<'pd, T, S>, completion: Completion)
         -> Result<Finished<'it>, Rejected<Completion>> {
         it.complete(completion)
     }
-    fn wait<'pd, T: Transport, S>(it: &mut QueuePair<'pd, T, S>, timeout: Duration) -> Result<Done> {
+    fn wait<'pd, T: Transport, S: State>(it: &mut QueuePair<'pd, T, S>, timeout: Duration) -> Result<Done> {
         it.wait(timeout)
     }
-    fn try_wait<'pd, T: Transport, S>(it: &mut QueuePair<'pd, T, S>) -> Result<Option<Done>> { it.try_wait() }
-    fn take_done<'pd, T: Transport, S>(it: &mut QueuePair<'pd, T, S>) -> impl Iterator<Item = Done> {
+    fn try_wait<'pd, T: Transport, S: State>(it: &mut QueuePair<'pd, T, S>) -> Result<Option<Done>> {
+        it.try_wait()
+    }
+    fn take_done<'pd, T: Transport, S: State>(it: &mut QueuePair<'pd, T, S>) -> impl Iterator<Item = Done> {
         it.take_done()
     }
-    fn receive_room<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> usize { it.receive_room() }
-    fn stop<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> Result<()> { it.stop() }
-    fn close<'pd, T: Transport, S>(it: QueuePair<'pd, T, S>) -> Result<Vec<Done>> { it.close() }
-    fn explain<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> String { it.explain() }
-    fn first_failure<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> Option<Status> { it.first_failure() }
-    fn state<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> Result<QueuePairState> { it.state() }
-    fn number<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> u32 { it.number() }
-    fn key<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> u32 { it.key() }
-    fn posting_path<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> PostingPath { it.posting_path() }
-    fn max_message_size<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> usize { it.max_message_size() }
-    fn as_raw<'pd, T: Transport, S>(it: &QueuePair<'pd, T, S>) -> *mut sys::ibv_qp { it.as_raw() }
+    fn receive_room<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> usize { it.receive_room() }
+    fn stop<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> Result<()> { it.stop() }
+    fn close<'pd, T: Transport, S: State>(it: QueuePair<'pd, T, S>) -> Result<Vec<Done>> { it.close() }
+    fn explain<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> String { it.explain() }
+    fn first_failure<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> Option<Status> {
+        it.first_failure()
+    }
+    fn state<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> Result<QueuePairState> { it.state() }
+    fn number<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> u32 { it.number() }
+    fn key<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> u32 { it.key() }
+    fn posting_path<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> PostingPath {
+        it.posting_path()
+    }
+    fn max_message_size<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> usize {
+        it.max_message_size()
+    }
+    fn as_raw<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> *mut sys::ibv_qp { it.as_raw() }
     fn post<'pd, T: Transport, R: Request<T>>(it: &mut QueuePair<'pd, T>, request: R)
         -> Result<(), Rejected<Returned<R>>> {
         it.post::<R>(request)
@@ -128,10 +138,9 @@ mod queue_pair {
         -> Result<QueuePair<'pd, T>, Rejected<(SendQueue<'pd, T>, ReceiveQueue<'pd>)>> {
         QueuePair::unsplit(send, receive)
     }
-    fn traits<'pd, T: Transport, S: Send>(it: QueuePair<'pd, T, S>) -> impl Send { it }
-    fn traits_2<'pd, T: Transport, S: Sync>(it: QueuePair<'pd, T, S>) -> impl Sync { it }
-    fn traits_3<'pd, T: Transport + Unpin, S: Unpin>(it: QueuePair<'pd, T, S>) -> impl Unpin { it }
-    fn traits_4<T: Transport, S>(it: QueuePair<'_, T, S>) -> impl Debug { it }
+    fn traits<'pd, T: Transport, S: State>(it: QueuePair<'pd, T, S>) -> impl Send + Sync { it }
+    fn traits_2<'pd, T: Transport + Unpin, S: State + Unpin>(it: QueuePair<'pd, T, S>) -> impl Unpin { it }
+    fn traits_3<T: Transport, S: State>(it: QueuePair<'_, T, S>) -> impl Debug { it }
 }
 
 mod queue_pair_builder {
@@ -201,7 +210,7 @@ mod queue_pair_builder {
     fn build_connectionless<'pd>(it: &QueuePairBuilder<'pd>) -> Result<QueuePair<'pd, Connectionless>> {
         it.build_connectionless()
     }
-    fn traits<'pd>(it: QueuePairBuilder<'pd>) -> impl Send + Sync + Unpin { it }
+    fn traits<'pd>(it: QueuePairBuilder<'pd>) -> impl Clone + Send + Sync + Unpin { it }
     fn traits_2(it: QueuePairBuilder<'_>) -> impl Debug { it }
 }
 
@@ -291,7 +300,9 @@ mod shared_receive_queue {
     fn room<'pd>(it: &SharedReceiveQueue<'pd>) -> usize { it.room() }
     fn in_flight<'pd>(it: &SharedReceiveQueue<'pd>) -> usize { it.in_flight() }
     fn arm<'pd>(it: &SharedReceiveQueue<'pd>, limit: usize) -> Result<()> { it.arm(limit) }
-    fn close<'pd>(it: SharedReceiveQueue<'pd>) -> Result<Vec<Done>> { it.close() }
+    fn close<'pd>(it: SharedReceiveQueue<'pd>) -> Result<Vec<Done>, Rejected<SharedReceiveQueue<'pd>>> {
+        it.close()
+    }
     fn as_raw<'pd>(it: &SharedReceiveQueue<'pd>) -> *mut sys::ibv_srq { it.as_raw() }
     fn traits<'pd>(it: SharedReceiveQueue<'pd>) -> impl Send + Sync + Unpin { it }
     fn traits_2(it: SharedReceiveQueue<'_>) -> impl Debug { it }
@@ -303,6 +314,6 @@ mod shared_receive_queue_builder {
         it.key(key)
     }
     fn build<'pd>(it: SharedReceiveQueueBuilder<'pd>) -> Result<SharedReceiveQueue<'pd>> { it.build() }
-    fn traits<'pd>(it: SharedReceiveQueueBuilder<'pd>) -> impl Send + Sync + Unpin { it }
+    fn traits<'pd>(it: SharedReceiveQueueBuilder<'pd>) -> impl Clone + Send + Sync + Unpin { it }
     fn traits_2(it: SharedReceiveQueueBuilder<'_>) -> impl Debug { it }
 }

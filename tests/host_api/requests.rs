@@ -52,7 +52,7 @@ mod done {
     fn is_last(it: &Done) -> bool { it.is_last() }
     fn buffer(it: &Done) -> Option<&Buffer> { it.buffer() }
     fn into_buffer(it: Done) -> Option<Buffer> { it.into_buffer() }
-    fn finish(it: Done) -> Result<Buffer> { it.finish() }
+    fn finish(it: Done) -> Result<Buffer, Rejected<Buffer>> { it.finish() }
     fn into_parts(it: Done) -> (u64, Outcome, Option<Buffer>) { it.into_parts() }
     fn immediate(it: &Done) -> Option<u32> { it.immediate() }
     fn written(it: &Done) -> Option<usize> { it.written() }
@@ -146,7 +146,7 @@ mod read {
 
 mod ready {
     use crate::*;
-    fn traits(it: Ready) -> impl Debug + Send + Sync + Unpin { it }
+    fn traits(it: Ready) -> impl Debug + Send + State + Sync + Unpin { it }
 }
 
 mod receive {
@@ -187,7 +187,7 @@ mod sender {
 
 mod unconnected {
     use crate::*;
-    fn traits(it: Unconnected) -> impl Debug + Send + Sync + Unpin { it }
+    fn traits(it: Unconnected) -> impl Debug + Send + State + Sync + Unpin { it }
 }
 
 mod unreliable {
@@ -260,14 +260,20 @@ mod source {
     use crate::*;
     fn traits(it: &[u8]) -> impl Source { it }
     fn traits_2<const N: usize>(it: &[u8; N]) -> impl Source { it }
-    fn traits_3(it: ()) -> impl Source { it }
-    fn traits_4<const N: usize>(it: [Buffer; N]) -> impl Source { it }
-    fn traits_5(it: Vec<Buffer>) -> impl Source { it }
-    fn traits_6<A: Registered, B: Registered>(it: (A, B)) -> impl Source { it }
-    fn traits_7<A: Registered, B: Registered, C: Registered>(it: (A, B, C)) -> impl Source { it }
-    fn traits_8<A: Registered, B: Registered, C: Registered, D: Registered>(it: (A, B, C, D)) -> impl Source {
+    fn traits_3(it: &Vec<u8>) -> impl Source { it }
+    fn traits_4(it: ()) -> impl Source { it }
+    fn traits_5<const N: usize>(it: [Buffer; N]) -> impl Source { it }
+    fn traits_6(it: Vec<Buffer>) -> impl Source { it }
+    fn traits_7<A: Registered, B: Registered>(it: (A, B)) -> impl Source { it }
+    fn traits_8<A: Registered, B: Registered, C: Registered>(it: (A, B, C)) -> impl Source { it }
+    fn traits_9<A: Registered, B: Registered, C: Registered, D: Registered>(it: (A, B, C, D)) -> impl Source {
         it
     }
+}
+
+mod state {
+    use crate::*;
+    fn supertraits(it: impl State) -> impl Send + Sync + 'static { it }
 }
 
 mod transport {
