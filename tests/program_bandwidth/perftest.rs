@@ -10,7 +10,8 @@ fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
     let (ours, theirs) = (&format!("write_bw {flags}"), &format!("ib_write_bw -F {flags}"));
     let pairing = |server: &str, client: &str| {
         let ends = pair(&format!("{server} -d rxe0"), &format!("{client} -d rxe1 node0"));
-        let [server, client] = ends.each_ref().map(|end| *end.succeeded().rows().last().unwrap());
+        assert!(ends.iter().all(|end| end.status == Some(0)), "{ends:#?}");
+        let [server, client] = ends.each_ref().map(|end| *end.rows().last().unwrap());
         assert_eq!([server[0], client[0]], [f64::from(size); 2], "{ends:#?}");
         assert_eq!(server[1], client[1], "{ends:#?}");
         assert!(server[1] > 0.0 && (iterations == 0 || server[1] == f64::from(iterations)), "{ends:#?}");
