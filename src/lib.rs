@@ -74,6 +74,9 @@
 //! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older |
 #![allow(clippy::field_reassign_with_default, reason = "C structs grow, so they start zeroed")]
 
+#[cfg(all(feature = "verbs", not(all(target_os = "linux", target_pointer_width = "64"))))]
+compile_error!("safe-rdma needs 64-bit Linux");
+
 pub mod host;
 
 /// Applies `#[cfg(feature = "verbs")]` to each item.

@@ -106,7 +106,11 @@ impl Capabilities {
     /// False for Soft-RoCE, which checks only the range of the region under a window, and crashes
     /// the kernel when a window is invalidated twice.
     pub(crate) fn has_sound_windows(&self) -> bool {
-        self.vendor_id != 0xff_ffff
+        !self.is_soft_roce()
+    }
+
+    pub(crate) fn is_soft_roce(&self) -> bool {
+        self.vendor_id == 0xff_ffff
     }
 
     /// Whether the adapter has all of `features`.

@@ -165,9 +165,7 @@ impl ContextCore {
     /// The completion flags that mean "the message invalidated a key". Soft-RoCE passes on the
     /// kernel's own bit, which libibverbs calls `IBV_WC_IP_CSUM_OK`.
     pub(crate) fn invalidation_flags(&self) -> u32 {
-        const SOFT_ROCE: u32 = 0xff_ffff;
-        sys::IBV_WC_WITH_INV
-            | if self.capabilities.vendor_id == SOFT_ROCE { sys::IBV_WC_IP_CSUM_OK } else { 0 }
+        sys::IBV_WC_WITH_INV | if self.capabilities.is_soft_roce() { sys::IBV_WC_IP_CSUM_OK } else { 0 }
     }
 
     /// Explains the failure of a call that makes or changes an object on this device.

@@ -49,7 +49,7 @@ impl Place<'_> {
         if let Some(value) = (!self.line.is_occupied()).then(&take).flatten() {
             return Some(value);
         }
-        // Wakers are cloned and dropped outside the lock, since that runs the executor's code.
+        // Wakers are woken and dropped outside the lock, since that runs the executor's code.
         let mut waker = waker.clone();
         let mut waiting = lock(&self.line.waiting);
         let ticket = *self.ticket.get_or_insert(waiting.next_ticket);

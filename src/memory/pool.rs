@@ -140,7 +140,8 @@ impl BufferPool {
     /// An empty buffer, as soon as there is one. It works on any executor, and dropping the future
     /// loses nothing.
     ///
-    /// Callers of this and of [`take`](Self::take) are served in order; only `try_take` overtakes.
+    /// Callers of this and of [`take`](Self::take) are served in order; only `try_take` overtakes. So a
+    /// future that has started to wait holds up the others until it is polled again or dropped.
     pub async fn acquire(&self) -> Buffer {
         let mut place = self.0.0.line.place();
         future::poll_fn(|context| {

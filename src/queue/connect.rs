@@ -14,7 +14,6 @@ const CONNECT: &str = "connect a queue pair";
 const HOP_LIMIT: u8 = 64;
 /// 0.64 ms.
 pub(crate) const RECEIVER_RETRY_DELAY: u8 = 12;
-const SOFT_ROCE: u32 = 0xff_ffff;
 pub(super) const FULL_MEMBER: u16 = 0x8000;
 const REMOTE_ACCESS: u32 = sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ;
 
@@ -43,7 +42,7 @@ impl PairCore {
 
     /// Soft-RoCE takes 7 retries to mean without end, and would never report a dead peer.
     fn retries(&self, wanted: u8) -> u8 {
-        if self.context().capabilities.vendor_id == SOFT_ROCE { wanted.min(6) } else { wanted }
+        if self.context().capabilities.is_soft_roce() { wanted.min(6) } else { wanted }
     }
 
     /// Our GID. Unless it is already fixed, it is the one closest to `peer`'s.

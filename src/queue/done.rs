@@ -301,7 +301,7 @@ impl<'q> Finished<'q> {
     #[inline(never)]
     fn first_failure(ring: &'q mut Ring, own: bool, failed: bool, seen: u64) -> Result<()> {
         let this = Self { ring, own, failed, seen };
-        let bare = Record::bare(if this.owes_own() { this.own_outcome() } else { Outcome::Done });
+        let bare = Record::bare(this.own_outcome());
         let outcome = this
             .ring
             .records

@@ -11,8 +11,9 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 
 pub type Domain = Arc<ProtectionDomain<'static>>;
 
-/// A new domain on the device with this name.
+/// A new domain on the device with this name, or on the one that `SAFE_RDMA_TEST_DEVICE` names.
 pub fn domain(device: &str) -> Domain {
+    let device = &std::env::var("SAFE_RDMA_TEST_DEVICE").unwrap_or(device.into());
     Arc::new(ProtectionDomain::new(Arc::new(Context::open(device).unwrap())).unwrap())
 }
 

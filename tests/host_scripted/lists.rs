@@ -191,3 +191,16 @@ fn a_destructor_that_panics_in_a_check_frees_no_buffer_twice_or_early() {
         assert_eq!(written(adapter), b"in flight");
     });
 }
+
+#[test]
+fn a_flush_that_failed_vouches_for_nothing() {
+    on_both_paths(|path| {
+        let rig = Rig::new();
+        let (mut qp, _) = rig.pair(path);
+        qp.post(Write::new(b"x", remote(1)).signaled(false)).unwrap();
+        qp.flush().unwrap();
+        qp.stop().unwrap();
+        let error = qp.complete(rig.poll().pop().unwrap()).unwrap().check().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::RequestFailed);
+    });
+}

@@ -187,3 +187,21 @@ fn a_source_whose_destructor_panics_leaves_the_queue_in_order() {
         assert_eq!(tags_and_outcomes(rig.reap(&mut qp)), [(2, Outcome::Done)]);
     });
 }
+
+#[test]
+fn a_fence_reaches_the_provider() {
+    for path in [PostingPath::Extended, PostingPath::Classic] {
+        scripted(|| {
+            let rig = Rig::new();
+            let (mut qp, adapter) = rig.pair(path);
+            qp.post(Write::new(b"a", remote(1)).fenced()).unwrap();
+            let mut batch = qp.batch(2).unwrap();
+            batch.push(Write::new(rig.holding(b"b"), remote(1))).unwrap();
+            batch.push(Write::new(rig.holding(b"c"), remote(1)).fenced()).unwrap();
+            batch.submit().unwrap();
+            let fenced: Vec<_> =
+                adapter.run().iter().map(|seen| seen.flags & sys::IBV_SEND_FENCE != 0).collect();
+            assert_eq!(fenced, [true, false, true]);
+        });
+    }
+}

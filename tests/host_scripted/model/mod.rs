@@ -22,7 +22,6 @@ const RECEIVES: usize = 1;
 #[derive(Default)]
 struct Known {
     tagged: bool,
-    no_op: bool,
     /// The addresses of the buffers that have yet to come back.
     buffers: VecDeque<usize>,
     /// How many results have yet to come back.
@@ -218,7 +217,7 @@ impl World {
     /// Notes the no-op that the queue may have posted.
     fn note_no_op(&mut self, end: &mut End) {
         if end.qp.in_flight() > end.queues[SENDS].posted.len() - end.queues[SENDS].retired {
-            let index = self.note(end, Known { no_op: true, ..Known::default() });
+            let index = self.note(end, Known::default());
             end.queues[SENDS].posted.push(index);
         }
     }
@@ -380,10 +379,7 @@ impl World {
     fn hand_in(&mut self, end: &mut End, which: usize, most: usize) {
         let (completion, place) = self.held.remove(which);
         match (self.retire(end, place), end.qp.complete(completion)) {
-            (Some(own), Ok(finished))
-                if (own.is_done() || !self.known[end.queues[place.queue].posted[place.position]].no_op)
-                    && self.one_in(3) =>
-            {
+            (Some(own), Ok(finished)) if self.one_in(3) => {
                 self.drain(&end.queues[place.queue], own, finished);
             }
             (Some(own), Ok(finished)) => {
