@@ -19,7 +19,7 @@ struct Options {
     #[command(subcommand)]
     part: Option<Part>,
     /// How many interleaved runs each median is taken from
-    #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, global = true, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
     /// Cargo passes this
     #[arg(long, global = true, hide = true)]

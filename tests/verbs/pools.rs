@@ -168,7 +168,7 @@ fn a_dropped_future_takes_no_wake_up_from_another() {
     let (mut dropped, mut kept) = (Box::pin(pool.acquire()), Box::pin(pool.acquire()));
     assert!(dropped.as_mut().poll(&mut std::task::Context::from_waker(Waker::noop())).is_pending());
     assert!(kept.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending());
-    drop((dropped, buffer));
+    drop((buffer, dropped));
     assert_eq!(wakes.0.load(SeqCst), 1);
     assert!(matches!(kept.as_mut().poll(&mut std::task::Context::from_waker(&waker)), Poll::Ready(_)));
 }

@@ -142,7 +142,10 @@ fn sizes_and_options_out_of_range_are_refused() {
     fails(BufferPool::new(&domain, 1, 0), InvalidInput, "size of a buffer");
     fails(BufferPool::new(&domain, usize::MAX, 2), LimitExceeded, "number of buffers");
     fails(BufferPool::new(&domain, 2, usize::MAX), LimitExceeded, "size of a buffer");
-    assert_eq!(refused(empty(&domain, 3).expose(ReadOnly), InvalidInput, "at least 1").capacity(), 3);
+    assert_eq!(
+        refused(empty(&domain, 3).expose(ReadOnly), InvalidInput, "call `resize` first").capacity(),
+        3
+    );
     let owner = refused(MemoryRegion::from_owner(&domain, Vec::with_capacity(9)), InvalidInput, "at least 1");
     assert_eq!(owner.capacity(), 9);
 }
