@@ -74,9 +74,9 @@ impl Bench {
         Ok((count(MANY)? - count(FEW)?) / (MANY - FEW) as f64)
     }
 
-    fn nanoseconds(&self, programs: [Program; 2], shape: Shape) -> Result<Vec<f64>> {
+    fn nanoseconds(&self, programs: [Program; 2], requests: usize, shape: Shape) -> Result<Vec<f64>> {
         medians(self.runs, 2, |index| {
-            number_before(&self.run(&[], programs[index], TIMED, shape)?, " ns per")
+            number_before(&self.run(&[], programs[index], requests, shape)?, " ns per")
         })
     }
 
@@ -94,7 +94,7 @@ impl Bench {
         let (floor, baseline) =
             counted.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or("no baseline")?;
         row(&format!("{name}: instructions"), self.instructions(Program::Ours(ours), shape)?, floor, target);
-        let times = self.nanoseconds([Program::Ours(ours), baseline], shape)?;
+        let times = self.nanoseconds([Program::Ours(ours), baseline], TIMED, shape)?;
         row("    ns", times[0], times[1], Target::None);
         Ok(())
     }
@@ -169,7 +169,12 @@ pub fn report(runs: usize) -> Result<()> {
         (1, 1),
         Target::AtMost(1.1),
     )?;
-    let times = bench.nanoseconds([Program::Ours("two-threads"), Program::Ours("one-thread")], (100, 1))?;
+    // Longer, so that the time until the scheduler has parted the two threads drops out.
+    let times = bench.nanoseconds(
+        [Program::Ours("two-threads"), Program::Ours("one-thread")],
+        6 * TIMED,
+        (100, 1),
+    )?;
     row(
         "2 threads beside 1, one domain and pool: million writes/s",
         1e3 / times[0],
