@@ -28,10 +28,13 @@ const CONSOLE_LINES: usize = 80;
 /// that buries the cause.
 const LAST_WORDS: [&str; 3] = ["KVM internal error", "KVM: entry failed", "Kernel panic - not syncing"];
 
-/// A failed kernel or init ends QEMU at once. On a busy host the kernel would distrust the TSC and
-/// patch its running code, which can crash under emulation: hence `tsc=reliable`. The rest skips work that only slows the boot.
+/// A failed kernel or init ends QEMU at once. Under emulation a processor can crash on code that
+/// another is patching, as the kernel does when it starts or stops trusting the TSC: so it always
+/// trusts it, and boots on one processor, and init starts the others. The rest skips work that only
+/// slows the boot.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic \
-    mitigations=off tsc=reliable cryptomgr.notests no_timer_check rodata=off init_on_alloc=0 lpj=4000000 \
+    tsc=reliable maxcpus=1 \
+    mitigations=off cryptomgr.notests no_timer_check rodata=off init_on_alloc=0 lpj=4000000 \
     initcall_blacklist=btf_module_init,tracer_init_tracefs,trace_eval_init,init_kprobe_trace,i8042_init,\
     ftrace_check_for_weak_functions,slab_sysfs_init";
 
@@ -60,7 +63,11 @@ pub fn run(options: &Options) -> Result<u8> {
 
     let note = KvmNote::new()?;
     let guest = if note.exists() || File::options().read(true).write(true).open("/dev/kvm").is_err() {
-        boot(false)?
+        // The program has not run yet, so a boot that the emulator spoiled can be repeated.
+        boot(false).or_else(|_| {
+            stop::check()?;
+            boot(false)
+        })?
     } else {
         boot(true).or_else(|_| {
             stop::check()?;

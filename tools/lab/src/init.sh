@@ -57,4 +57,8 @@ ROUTES
 /.lab/bin/rdma link add rxe0 type rxe netdev net0
 /.lab/bin/rdma link add rxe1 type rxe netdev net1
 chmod 666 /dev/infiniband/uverbs* /dev/infiniband/rdma_cm
+# The kernel has finished patching itself, so the other processors can start.
+for online in /sys/devices/system/cpu/cpu[1-9]*/online; do
+  [ ! -e "$online" ] || echo 1 >"$online"
+done
 exec /.lab/agent
