@@ -204,3 +204,20 @@ fn a_flush_that_failed_vouches_for_nothing() {
         assert_eq!(error.kind(), ErrorKind::RequestFailed);
     });
 }
+
+/// Results that the program has not taken stay in the queue, and a list's tag needs room among them.
+#[test]
+fn a_tagged_list_does_not_overwrite_results() {
+    scripted(|| {
+        let rig = Rig::new();
+        let (mut qp, adapter) = rig.connect(rig.builder().send_depth(3));
+        for tag in 0..4 {
+            qp.post(Write::new(rig.holding(b"x"), remote(1)).tag(tag)).unwrap();
+            adapter.run();
+            drop(qp.complete(rig.poll().remove(0)).unwrap());
+        }
+        let mut list = bytewise(&rig.holding(b"y").freeze());
+        assert_eq!(qp.post_list(&mut list).unwrap_err().kind(), ErrorKind::InUse);
+        assert_eq!(tags_and_outcomes(qp.take_done()), [0, 1, 2, 3].map(|tag| (tag, Outcome::Done)));
+    });
+}

@@ -36,3 +36,23 @@ fn a_loan_that_outlives_its_queue_pair_is_foreign_to_the_next() {
     // Valgrind does not give the next queue pair the address of the last.
     repeat_without_valgrind("a_loan_that_outlives_its_queue_pair");
 }
+
+/// A request that was never posted leaves its id to the next, so the id alone does not name a loan.
+#[test]
+fn another_loans_invalidation_with_a_reused_id_is_no_proof() {
+    scripted(|| {
+        let rig = Rig::new();
+        let (mut qp, adapter) = rig.pair(PostingPath::Classic);
+        let loans = [b"a", b"b"].map(|bytes| qp.lend(rig.holding(bytes), WriteOnly).unwrap());
+        loans.iter().for_each(|loan| qp.post(Bind::new(loan)).unwrap());
+        let [open, ended] = loans;
+        qp.batch(1).unwrap().push(Invalidate::new(&open)).unwrap();
+        qp.take_done().for_each(drop);
+        qp.post(Invalidate::new(&ended)).unwrap();
+        adapter.run();
+        let proof = rig.reap(&mut qp).pop().unwrap();
+        let objects = get("objects");
+        let _buffer = qp.reclaim(open, &proof).unwrap();
+        assert_eq!(get("objects"), objects - 1, "the buffer came back under a window that is still bound");
+    });
+}

@@ -2,6 +2,7 @@
 #![cfg(feature = "verbs")]
 
 mod addressing;
+mod buffers;
 mod completing;
 mod features;
 mod launch;
@@ -9,5 +10,7 @@ mod lifecycle;
 mod lists;
 mod loans;
 mod model;
+mod owners;
 mod posting;
 mod script;
+mod shared_receives;
