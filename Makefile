@@ -2,6 +2,7 @@
 # make test        every test; KERNEL=6.1 selects the guest's other kernel
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
+# make instructions   fails if a write takes over 3% more instructions; ARGS=--record accepts a change
 # make check-install   packages the crates, and builds and runs them outside the checkout
 
 CARGO ?= cargo
@@ -12,7 +13,7 @@ ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test bandwidth bench check-install setup lab
+.PHONY: build test bandwidth bench instructions check-install setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
 # features, and link the libibverbs whose absence it has to be able to report.
@@ -32,6 +33,9 @@ bandwidth: lab
 
 bench: build
 	$(CARGO) bench --bench speed --features tokio -- $(ARGS)
+
+instructions: setup
+	$(CARGO) bench --bench speed --features tokio -- instructions $(ARGS)
 
 check-install: setup
 	tools/check-install

@@ -27,13 +27,13 @@ pub fn launch(runs: usize) -> Result<()> {
 }
 
 /// The device, and the GID that our programs would pick on it.
-struct Place {
-    device: String,
+struct Device {
+    name: String,
     gid_index: String,
     host: IpAddr,
 }
 
-impl Place {
+impl Device {
     fn find() -> Result<Self> {
         let context = Context::open_default()?;
         let gids = context.active_port()?.gids()?;
@@ -41,18 +41,14 @@ impl Place {
             .iter()
             .rfind(|entry| entry.gid.to_ip().is_ipv4())
             .ok_or("the transfers need a RoCE port with an IPv4 address")?;
-        Ok(Self {
-            device: context.name().into(),
-            gid_index: entry.index.to_string(),
-            host: entry.gid.to_ip(),
-        })
+        Ok(Self { name: context.name().into(), gid_index: entry.index.to_string(), host: entry.gid.to_ip() })
     }
 
     /// Runs `program` against itself. `gid_flag` is its flag for the GID index.
     fn run(&self, program: &str, gid_flag: &str, flags: &str) -> Result<String> {
         pair(|| {
             let mut command = Command::new(program);
-            command.args(["-d", &self.device, gid_flag, &self.gid_index]).args(flags.split(' '));
+            command.args(["-d", &self.name, gid_flag, &self.gid_index]).args(flags.split(' '));
             command
         })
     }
@@ -88,28 +84,28 @@ fn figure(text: &str, pointer: &str) -> Result<f64> {
 }
 
 pub fn report(runs: usize, plot: &Path) -> Result<()> {
-    let place = Place::find()?;
-    heading(&format!("On {}, beside perftest and rdma-core", place.device));
+    let device = Device::find()?;
+    heading(&format!("On {}, beside perftest and rdma-core", device.name));
     for (name, size, count) in
         [("2 B", 2, 10_000), ("4 KiB", 4096, 5000), ("64 KiB", 65536, 600), ("1 MiB", 1 << 20, 40)]
     {
         let flags = format!("-s {size} -n {count}");
-        let rates = medians(runs, 2, |index| Ok(place.bandwidth(BANDWIDTH[index], &flags)?[0].1))?;
+        let rates = medians(runs, 2, |index| Ok(device.bandwidth(BANDWIDTH[index], &flags)?[0].1))?;
         row(&format!("write_bw at {name}: MiB/s"), rates[0], rates[1], Target::AtLeast(0.95));
     }
-    let times = medians(runs, 2, |index| place.round_trip(index == 0))?;
+    let times = medians(runs, 2, |index| device.round_trip(index == 0))?;
     row("pingpong of 64 B: µs", times[0], times[1], Target::AtMost(1.05));
 
-    layers(runs, place.host)?;
-    store(runs, place.host)?;
+    layers(runs, device.host)?;
+    store(runs, device.host)?;
     println!();
     for (sends, receives) in [(16, 16), (64, 63), (128, 128)] {
         let bytes = round_trips::heap_per_pair(sends, receives)?;
         println!("a queue pair for {sends} sends and {receives} receives takes {bytes} bytes of heap");
     }
     let curves =
-        BANDWIDTH.map(|program| place.bandwidth(program, "-a -n 16").map(|points| (program, points)));
-    plot::draw(plot, &place.device, &curves.into_iter().collect::<Result<Vec<_>>>()?)?;
+        BANDWIDTH.map(|program| device.bandwidth(program, "-a -n 16").map(|points| (program, points)));
+    plot::draw(plot, &device.name, &curves.into_iter().collect::<Result<Vec<_>>>()?)?;
     println!("bandwidth against size: {}", plot.display());
     Ok(())
 }

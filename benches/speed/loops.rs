@@ -1,4 +1,4 @@
-//! The write loops that are measured on the null device. They do the work of `write_floor.c`: 2-byte
+//! The write loops that are measured on the null device. They do the work of `write_baseline.c`: 2-byte
 //! writes, 128 in flight, 16 completions a poll, every status checked.
 
 use std::hint::black_box;
@@ -50,7 +50,7 @@ impl Name {
 type Domain = Arc<ProtectionDomain<'static>>;
 
 /// Queue pairs connected to themselves, their completion queue, and memory to write to.
-struct Rig {
+struct Loopback {
     pairs: Vec<QueuePair<'static>>,
     queue: Arc<CompletionQueue<'static>>,
     target: Exposed<WriteOnly>,
@@ -60,7 +60,7 @@ fn domain() -> Result<Domain> {
     ProtectionDomain::new(Context::open_default()?).map(Arc::new)
 }
 
-impl Rig {
+impl Loopback {
     fn new(domain: &Domain, path: PostingPath, pairs: u32, depth: usize) -> Result<Self> {
         let queue = Arc::new(CompletionQueue::new(domain.context().clone(), pairs as usize * (depth + 1))?);
         let pair = |key| {
@@ -75,12 +75,12 @@ impl Rig {
 }
 
 /// Where a loop gets its sources, and where their buffers go afterwards.
-trait Supply {
+trait Sources {
     fn next(&mut self) -> impl Source;
     fn take_back(&mut self, finished: Finished<'_>) -> Result<()>;
 }
 
-impl Supply for Frozen {
+impl Sources for Frozen {
     #[inline(always)]
     fn next(&mut self) -> impl Source {
         &*self
@@ -92,7 +92,7 @@ impl Supply for Frozen {
     }
 }
 
-impl Supply for Vec<Buffer> {
+impl Sources for Vec<Buffer> {
     #[inline(always)]
     fn next(&mut self) -> impl Source {
         self.pop().expect("there is a buffer for each request in flight")
@@ -104,57 +104,57 @@ impl Supply for Vec<Buffer> {
     }
 }
 
-const EVERY: u8 = 0;
-const SOME: u8 = 1;
+const ALL_SIGNALED: u8 = 0;
+const SOME_SIGNALED: u8 = 1;
 const BATCHES: u8 = 2;
 
-/// `HOW` says whether every write is signalled, some are, or they go in batches, whose last is.
+/// `MODE` says whether every write is signalled, some are, or they go in batches, whose last is.
 #[inline(never)]
-fn pump<const HOW: u8>(
+fn post_loop<const MODE: u8>(
     pair: &mut QueuePair<'_>,
     queue: &CompletionQueue<'_>,
-    supply: &mut impl Supply,
+    sources: &mut impl Sources,
     target: RemoteSlice,
     shape: Shape,
 ) -> Result<()> {
     let (mut scratch, mut left, mut until_signal) = (Scratch::new(16), shape.requests, shape.signal_every);
     while left > 0 || pair.in_flight() > 0 {
         let mut count = pair.room().min(left);
-        count -= if HOW == BATCHES { count % shape.list } else { 0 };
+        count -= if MODE == BATCHES { count % shape.list } else { 0 };
         left -= count;
         while count > 0 {
-            if HOW == BATCHES {
+            if MODE == BATCHES {
                 let mut batch = pair.batch(shape.list)?;
                 for _ in 0..shape.list {
-                    batch.push(Write::new(supply.next(), target))?;
+                    batch.push(Write::new(sources.next(), target))?;
                 }
                 batch.submit()?;
                 count -= shape.list;
                 continue;
             }
-            if HOW == SOME {
-                let quiet = count.min(until_signal - 1);
-                for _ in 0..quiet {
-                    pair.post(Write::new(supply.next(), target).signaled(false))?;
+            if MODE == SOME_SIGNALED {
+                let unsignaled = count.min(until_signal - 1);
+                for _ in 0..unsignaled {
+                    pair.post(Write::new(sources.next(), target).signaled(false))?;
                 }
-                (count, until_signal) = (count - quiet, until_signal - quiet);
+                (count, until_signal) = (count - unsignaled, until_signal - unsignaled);
                 if count == 0 {
                     break;
                 }
             }
-            pair.post(Write::new(supply.next(), target))?;
+            pair.post(Write::new(sources.next(), target))?;
             (count, until_signal) = (count - 1, shape.signal_every);
         }
         for completion in queue.poll(&mut scratch)? {
-            supply.take_back(pair.complete(completion)?)?;
+            sources.take_back(pair.complete(completion)?)?;
         }
     }
     Ok(())
 }
 
-/// As `pump`, with a list that is built once, as the C floor's is.
+/// As `post_loop`, with a list that is built once, as the C baseline's is.
 #[inline(never)]
-fn pump_list(
+fn post_list_loop(
     pair: &mut QueuePair<'_>,
     queue: &CompletionQueue<'_>,
     list: &mut WriteList,
@@ -176,21 +176,22 @@ fn pump_list(
 /// One queue pair, posting a `WriteList` again and again.
 fn listed_writes(path: PostingPath, shape: Shape) -> Result<Duration> {
     let domain = domain()?;
-    let (mut rig, mut list) = (Rig::new(&domain, path, 1, DEPTH)?, WriteList::new(&two_bytes(&domain)?));
-    (0..shape.list).try_for_each(|_| list.push(.., rig.target.remote()))?;
+    let (mut loopback, mut list) =
+        (Loopback::new(&domain, path, 1, DEPTH)?, WriteList::new(&two_bytes(&domain)?));
+    (0..shape.list).try_for_each(|_| list.push(.., loopback.target.remote()))?;
     let start = Instant::now();
-    pump_list(&mut rig.pairs[0], &rig.queue, &mut list, shape.requests)?;
+    post_list_loop(&mut loopback.pairs[0], &loopback.queue, &mut list, shape.requests)?;
     Ok(start.elapsed())
 }
 
-fn timed(rig: &mut Rig, supply: &mut impl Supply, shape: Shape) -> Result<Duration> {
-    let (start, target) = (Instant::now(), black_box(rig.target.remote()));
-    let pump = match (shape.list, shape.signal_every) {
-        (1, 1) => pump::<EVERY>,
-        (1, _) => pump::<SOME>,
-        _ => pump::<BATCHES>,
+fn timed(loopback: &mut Loopback, sources: &mut impl Sources, shape: Shape) -> Result<Duration> {
+    let (start, target) = (Instant::now(), black_box(loopback.target.remote()));
+    let post_loop = match (shape.list, shape.signal_every) {
+        (1, 1) => post_loop::<ALL_SIGNALED>,
+        (1, _) => post_loop::<SOME_SIGNALED>,
+        _ => post_loop::<BATCHES>,
     };
-    pump(&mut rig.pairs[0], &rig.queue, supply, target, shape)?;
+    post_loop(&mut loopback.pairs[0], &loopback.queue, sources, target, shape)?;
     Ok(start.elapsed())
 }
 
@@ -206,10 +207,10 @@ fn owned_buffers(pool: &BufferPool) -> Result<Vec<Buffer>> {
 /// One queue pair, writing from a frozen source or from owned buffers.
 fn writes(owned: bool, path: PostingPath, shape: Shape) -> Result<Duration> {
     let domain = domain()?;
-    let mut rig = Rig::new(&domain, path, 1, DEPTH)?;
+    let mut loopback = Loopback::new(&domain, path, 1, DEPTH)?;
     match owned {
-        true => timed(&mut rig, &mut owned_buffers(&BufferPool::new(&domain, DEPTH, 64)?)?, shape),
-        false => timed(&mut rig, &mut two_bytes(&domain)?, shape),
+        true => timed(&mut loopback, &mut owned_buffers(&BufferPool::new(&domain, DEPTH, 64)?)?, shape),
+        false => timed(&mut loopback, &mut two_bytes(&domain)?, shape),
     }
 }
 
@@ -218,8 +219,8 @@ fn writes(owned: bool, path: PostingPath, shape: Shape) -> Result<Duration> {
 #[inline(never)]
 fn many_pairs(pairs: u32, requests: usize) -> Result<Duration> {
     let domain = domain()?;
-    let (Rig { mut pairs, queue, target }, source) =
-        (Rig::new(&domain, PostingPath::Extended, pairs, 32)?, two_bytes(&domain)?);
+    let (Loopback { mut pairs, queue, target }, source) =
+        (Loopback::new(&domain, PostingPath::Extended, pairs, 32)?, two_bytes(&domain)?);
     let (target, mut scratch, mut posted) = (target.remote(), Scratch::new(16), 0);
     for pair in &mut pairs {
         (0..pair.room()).try_for_each(|_| pair.post(Write::new(&source, target)))?;
@@ -241,11 +242,11 @@ fn threads(threads: usize, shape: Shape) -> Result<Duration> {
     let domain = domain()?;
     let (pool, barrier) = (BufferPool::new(&domain, threads * DEPTH, 64)?, Barrier::new(threads));
     let work = || {
-        let prepared = Rig::new(&domain, PostingPath::Extended, 1, DEPTH)
-            .and_then(|rig| Ok((rig, owned_buffers(&pool)?)));
+        let prepared = Loopback::new(&domain, PostingPath::Extended, 1, DEPTH)
+            .and_then(|loopback| Ok((loopback, owned_buffers(&pool)?)));
         barrier.wait();
-        let (mut rig, mut buffers) = prepared?;
-        timed(&mut rig, &mut buffers, Shape { requests: shape.requests / threads, ..shape })
+        let (mut loopback, mut buffers) = prepared?;
+        timed(&mut loopback, &mut buffers, Shape { requests: shape.requests / threads, ..shape })
     };
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();

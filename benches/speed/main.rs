@@ -1,14 +1,19 @@
 //! `make bench`: each cost beside its baseline from the same run. `docs/performance.md` has the method.
+//! `make instructions` runs only the counts of our own loops, and compares them with a record.
 
+mod cases;
 mod counting;
 mod fabric;
 mod host;
+mod instructions;
 mod loops;
+mod null_device;
 mod plot;
 mod round_trips;
 mod table;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -32,6 +37,12 @@ enum Part {
     Host,
     /// Only the transfers, through rdma-lab
     Fabric,
+    /// Fails if an instruction count has grown beyond its record
+    Instructions {
+        /// Replace the record with the present counts
+        #[arg(long)]
+        record: bool,
+    },
     /// Runs one loop on the device that is preloaded
     #[command(hide = true)]
     Loop { name: loops::Name, requests: usize, signal_every: usize, list: usize },
@@ -40,13 +51,24 @@ enum Part {
     Transfers { plot: PathBuf },
 }
 
-fn main() -> Result<()> {
-    let options = Options::parse();
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> Result<()> {
     let runs = options.runs.into();
     match options.part {
         None => host::report(runs).and_then(|()| fabric::launch(runs)),
         Some(Part::Host) => host::report(runs),
         Some(Part::Fabric) => fabric::launch(runs),
+        Some(Part::Instructions { record: false }) => instructions::check(),
+        Some(Part::Instructions { record: true }) => instructions::record(),
         Some(Part::Transfers { plot }) => fabric::report(runs, &plot),
         Some(Part::Loop { name, requests, signal_every, list }) => {
             let time = name.run(loops::Shape { requests, signal_every, list })?;

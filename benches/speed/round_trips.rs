@@ -14,7 +14,7 @@ use crate::{Result, counting};
 const WARM_UP: usize = 200;
 const TRIPS: usize = 1000;
 const SIZE: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What one round trip took on average.
 pub struct Trip {
@@ -90,7 +90,7 @@ impl End {
     /// Polls until a message arrives, and posts its buffer again.
     fn receive(&mut self, yielding: bool) -> Result<()> {
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < TIMEOUT {
             for completion in self.queue.poll(&mut self.scratch)? {
                 if completion.kind() == QueueKind::Send {
                     self.pair.complete(completion)?.check()?;
@@ -197,7 +197,7 @@ pub fn bulk(total: usize, chunk: usize) -> Result<f64> {
             writer.pair.post(Write::new(&source, exposed.remote()))?;
             left -= 1;
         }
-        writer.pair.wait(PATIENCE)?.check()?;
+        writer.pair.wait(TIMEOUT)?.check()?;
     }
     Ok(start.elapsed().as_secs_f64() * 1e3)
 }
