@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use safe_rdma::cm::{CmEventKind, CmId};
 use safe_rdma::{ErrorKind, GidType, Port, QueuePair, Reliable, Unconnected};
 
-use super::{GRACE, NAP, PeerGone, Result, Role, addresses, timed_out};
+use super::{GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
 
-pub type NewPair = QueuePair<'static, Reliable, Unconnected>;
+pub type UnconnectedPair = QueuePair<'static, Reliable, Unconnected>;
 
-/// Where connections come from.
-pub enum Origin {
+/// Makes rdma_cm connections: a server from its listeners, a client to the server's addresses.
+pub enum Connector {
     Server(Vec<CmId>),
     Client(Vec<SocketAddr>),
 }
 
-impl Origin {
+impl Connector {
     /// A client of `host`, or without one a server on IPv4 and IPv6.
     pub fn new(host: Option<&str>, port: u16) -> Result<Self> {
         if let Some(host) = host {
@@ -53,12 +53,12 @@ impl Origin {
     }
 
     /// Makes one connection. `build` makes the queue pair, and what goes with it, once the device
-    /// is known. A server calls `waiting` while no request has come.
+    /// is known. A server calls `while_waiting` while no request has come.
     pub fn connect<T>(
         &mut self,
         timeout: Duration,
-        mut build: impl FnMut(&CmId) -> Result<(NewPair, T)>,
-        mut waiting: impl FnMut() -> Result<()>,
+        mut build: impl FnMut(&CmId) -> Result<(UnconnectedPair, T)>,
+        mut while_waiting: impl FnMut() -> Result<()>,
     ) -> Result<(CmId, QueuePair<'static>, T)> {
         let start = Instant::now();
         match self {
@@ -73,23 +73,23 @@ impl Origin {
                     // perftest also stops listening for a moment between its connections.
                     Err(early)
                         if early.kind() == ErrorKind::NotListening
-                            && start.elapsed() < GRACE.min(timeout) =>
+                            && start.elapsed() < GRACE_PERIOD.min(timeout) =>
                     {
-                        thread::sleep(NAP);
+                        thread::sleep(RETRY_PAUSE);
                     }
                     Err(error) => return Err(error.into()),
                 }
             },
             Self::Server(listeners) => {
                 for listener in listeners.iter().cycle().take_while(|_| start.elapsed() < timeout) {
-                    match listener.next_request(NAP) {
+                    match listener.next_request(RETRY_PAUSE) {
                         Ok(request) => {
                             let (pair, extra) = build(request.id())?;
                             let (mut id, pair) = request.accept(pair, b"")?;
                             id.wait_established(timeout)?;
                             return Ok((id, pair, extra));
                         }
-                        Err(error) if error.kind() == ErrorKind::TimedOut => waiting()?,
+                        Err(error) if error.kind() == ErrorKind::TimedOut => while_waiting()?,
                         Err(error) => return Err(error.into()),
                     }
                 }
@@ -109,7 +109,7 @@ pub fn check(id: &CmId) -> Result<()> {
     }
 }
 
-/// Says so if rdma_cm, which goes by the address, took another device than -d names.
+/// rdma_cm picks the device from the address. This prints a note if -d names another.
 pub fn note_device(id: &CmId, named: Option<&str>) {
     if let Some((named, used)) = named.zip(id.device_name()).filter(|(named, used)| named != used) {
         eprintln!("note: with -R the address picks the device, which is {used:?} and not {named:?}");

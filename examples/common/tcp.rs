@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Failure, GRACE, NAP, PeerGone, Result, Role, addresses, timed_out};
+use super::{Failure, GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
 
 pub struct Tcp {
     stream: TcpStream,
@@ -18,7 +18,7 @@ impl Tcp {
         host.map_or_else(|| Self::accept(port, timeout), |host| Self::connect(host, port, timeout))
     }
 
-    fn over(stream: TcpStream, role: Role, timeout: Duration) -> Result<Self> {
+    fn from_stream(stream: TcpStream, role: Role, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(timeout))?;
         Ok(Self { stream, role })
@@ -33,8 +33,8 @@ impl Tcp {
         while start.elapsed() < timeout {
             for listener in &listeners {
                 match listener.accept() {
-                    Ok((stream, _)) => return Self::over(stream, Role::Server, timeout),
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(NAP),
+                    Ok((stream, _)) => return Self::from_stream(stream, Role::Server, timeout),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(RETRY_PAUSE),
                     Err(error) => return Err(format!("cannot accept a client: {error}").into()),
                 }
             }
@@ -50,13 +50,13 @@ impl Tcp {
             let mut error = io::Error::from(ErrorKind::AddrNotAvailable);
             for address in &addresses {
                 match TcpStream::connect_timeout(address, timeout / addresses.len() as u32) {
-                    Ok(stream) => return Self::over(stream, Role::Client, timeout),
+                    Ok(stream) => return Self::from_stream(stream, Role::Client, timeout),
                     Err(other) if error.kind() != ErrorKind::ConnectionRefused => error = other,
                     Err(_) => {}
                 }
             }
             let refused = error.kind() == ErrorKind::ConnectionRefused;
-            if !refused || start.elapsed() >= GRACE.min(timeout) {
+            if !refused || start.elapsed() >= GRACE_PERIOD.min(timeout) {
                 let hint = if refused {
                     "; start the server first, and give -R to both ends or neither"
                 } else {
@@ -64,7 +64,7 @@ impl Tcp {
                 };
                 return Err(format!("cannot connect to {host} port {port}: {error}{hint}").into());
             }
-            thread::sleep(NAP);
+            thread::sleep(RETRY_PAUSE);
         }
     }
 
@@ -76,12 +76,15 @@ impl Tcp {
             io::Result::Ok((listener.accept()?.0, client))
         };
         let (server, client) = connect().map_err(|error| format!("cannot connect to 127.0.0.1: {error}"))?;
-        Ok((Self::over(server, Role::Server, timeout)?, Self::over(client, Role::Client, timeout)?))
+        Ok((
+            Self::from_stream(server, Role::Server, timeout)?,
+            Self::from_stream(client, Role::Client, timeout)?,
+        ))
     }
 
     /// Writes `message` in one call, since the C programs read it in one.
     pub fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.stream.write_all(message).map_err(broken)
+        self.stream.write_all(message).map_err(connection_error)
     }
 
     /// Appends to `inbox` what has arrived or arrives within `wait`, which may be nothing.
@@ -95,7 +98,7 @@ impl Tcp {
             Ok(0) => return Err(PeerGone.into()),
             Ok(count) => inbox.extend(&bytes[..count]),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Err(error) => return Err(broken(error)),
+            Err(error) => return Err(connection_error(error)),
         }
         Ok(())
     }
@@ -117,7 +120,7 @@ fn listen(port: u16) -> io::Result<(Vec<TcpListener>, u16)> {
     Ok((listeners, port))
 }
 
-fn broken(error: io::Error) -> Failure {
+fn connection_error(error: io::Error) -> Failure {
     match error.kind() {
         ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => PeerGone.into(),
         _ => format!("the TCP connection to the peer failed: {error}").into(),

@@ -1,42 +1,47 @@
-//! Connecting over TCP, in the words of `ibv_rc_pingpong`.
+//! Connecting over TCP, with the messages of `ibv_rc_pingpong`.
 
 use std::time::{Duration, Instant};
 
 use safe_rdma::{Endpoint, Gid, QueuePair};
 
-use crate::common::cm::NewPair;
+use crate::common::cm::UnconnectedPair;
 use crate::common::tcp::Tcp;
-use crate::common::{Result, Role, garbled, timed_out};
+use crate::common::{Result, Role, timed_out, unexpected_message};
 
 const ADDRESS_LEN: usize = 52;
-/// The client's last word. `ibv_rc_pingpong` sends `done`, takes any five bytes, and hangs up. This
-/// program's server repeats it, and then both stay on the line to notice if the other dies.
-const STAY: &[u8; 5] = b"sr/1\0";
+/// The client's last message. `ibv_rc_pingpong` sends `done` here, accepts any five bytes, and closes
+/// the TCP connection. This program's server echoes it, and then both ends keep the connection open,
+/// to notice if the other dies.
+const KEEP_OPEN: &[u8; 5] = b"sr/1\0";
 
-/// Connects `pair`. The TCP connection comes back if the peer stays on it.
-pub fn connect(pair: NewPair, mut tcp: Tcp, timeout: Duration) -> Result<(QueuePair<'static>, Option<Tcp>)> {
+/// Connects `pair`. Also returns the TCP connection, if the peer keeps it open.
+pub fn connect(
+    pair: UnconnectedPair,
+    mut tcp: Tcp,
+    timeout: Duration,
+) -> Result<(QueuePair<'static>, Option<Tcp>)> {
     if tcp.role == Role::Client {
         tcp.send(&encode(&pair.endpoint()?))?;
     }
     let pair = pair.connect(&decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?)?;
-    let stays = if tcp.role == Role::Client {
-        tcp.send(STAY)?;
-        receive(&mut tcp, STAY.len(), timeout).is_ok_and(|word| word == STAY)
+    let keep_open = if tcp.role == Role::Client {
+        tcp.send(KEEP_OPEN)?;
+        receive(&mut tcp, KEEP_OPEN.len(), timeout).is_ok_and(|echo| echo == KEEP_OPEN)
     } else {
         tcp.send(&encode(&pair.endpoint()?))?;
-        receive(&mut tcp, STAY.len(), timeout)? == STAY && tcp.send(STAY).is_ok()
+        receive(&mut tcp, KEEP_OPEN.len(), timeout)? == KEEP_OPEN && tcp.send(KEEP_OPEN).is_ok()
     };
-    Ok((pair, stays.then_some(tcp)))
+    Ok((pair, keep_open.then_some(tcp)))
 }
 
-/// At least `len` bytes.
+/// Waits for at least `len` bytes.
 fn receive(tcp: &mut Tcp, len: usize, timeout: Duration) -> Result<Vec<u8>> {
     let (start, mut message) = (Instant::now(), Vec::new());
     while message.len() < len {
         match timeout.checked_sub(start.elapsed()) {
             Some(left) => tcp.receive(&mut message, left)?,
             None if message.is_empty() => return Err(timed_out("the peer gave no sign of life", timeout)),
-            None => return Err(garbled(&format!("a message of {len} bytes"), &message)),
+            None => return Err(unexpected_message(&format!("a message of {len} bytes"), &message)),
         }
     }
     Ok(message)
@@ -57,5 +62,5 @@ fn decode(message: &[u8]) -> Result<Endpoint> {
         let endpoint = Endpoint::new(number as u32, sequence_number as u32).ok()?;
         Some(endpoint.with_lid(lid as u16).with_gid(Gid::from_bytes(gid.to_be_bytes())))
     };
-    parse().ok_or_else(|| garbled("a queue pair's address", message))
+    parse().ok_or_else(|| unexpected_message("a queue pair's address", message))
 }

@@ -5,18 +5,18 @@
 mod common;
 mod exchange;
 mod options;
-mod rally;
 mod report;
+mod round_trips;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use common::cm::{self, Origin};
+use common::cm::{self, Connector};
 use common::tcp::Tcp;
 use common::{Result, both_ends};
 use options::Options;
-use rally::Court;
 use report::Report;
+use round_trips::Resources;
 use safe_rdma::cm::CmId;
 use safe_rdma::{Context, Port, QueuePair};
 
@@ -25,50 +25,52 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<Report> {
-    let (context, port) = common::open(options.device.as_deref(), options.device_port, options.size)?;
-    let (host, timeout, copy) = (options.host.as_deref(), options.timeout, options.clone());
-    match (options.rdma_cm, options.loopback) {
+    let shared = &options.shared;
+    let (context, port) = shared.open(options.size)?;
+    let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
+    match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
-            let (server, client) = Origin::pair(&port)?;
-            both_ends(move || over_cm(&copy, server).map(drop), || over_cm(options, client))
+            let (server, client) = Connector::pair(&port)?;
+            both_ends(move || over_cm(&server_options, server).map(drop), || over_cm(options, client))
         }
-        (true, false) => over_cm(options, Origin::new(host, options.port)?),
+        (true, false) => over_cm(options, Connector::new(host, shared.port)?),
         (false, true) => {
-            let ((server, client), place) = (Tcp::pair(timeout)?, (context.clone(), port.clone()));
+            let (server, client) = Tcp::pair(timeout)?;
+            let (server_context, server_port) = (context.clone(), port.clone());
             both_ends(
-                move || over_tcp(&copy, &place.0, &place.1, || Ok(server)).map(drop),
+                move || over_tcp(&server_options, &server_context, &server_port, || Ok(server)).map(drop),
                 || over_tcp(options, &context, &port, || Ok(client)),
             )
         }
-        (false, false) => over_tcp(options, &context, &port, || Tcp::new(host, options.port, timeout)),
+        (false, false) => over_tcp(options, &context, &port, || Tcp::new(host, shared.port, timeout)),
     }
 }
 
-/// The queue pair is made before `meet` waits for the peer, so that a bad setting shows at once.
+/// The queue pair is made before `connect_tcp` waits for the peer, so that a bad setting shows at once.
 fn over_tcp(
     options: &Options,
     context: &Context,
     port: &Port,
-    meet: impl FnOnce() -> Result<Tcp>,
+    connect_tcp: impl FnOnce() -> Result<Tcp>,
 ) -> Result<Report> {
-    let court = Court::new(options, context)?;
-    let mut builder = QueuePair::builder(&court.domain).port(port.number()).mtu(options.mtu);
+    let resources = Resources::new(options, context)?;
+    let mut builder = QueuePair::builder(&resources.domain).port(port.number()).mtu(options.mtu);
     if let Some(index) = options.gid_index {
         builder = builder.gid_index(index);
     }
-    let (pair, tcp) = (court.pair(builder)?, meet()?);
+    let (pair, tcp) = (resources.build_pair(builder)?, connect_tcp()?);
     let role = tcp.role;
-    let (pair, mut tcp) = exchange::connect(pair, tcp, options.timeout)?;
-    let look = || tcp.as_mut().map_or(Ok(()), |tcp| tcp.receive(&mut Vec::new(), Duration::ZERO));
-    Ok(Report::new(context.name(), court.play(pair, role, look)?))
+    let (pair, mut tcp) = exchange::connect(pair, tcp, options.shared.timeout)?;
+    let check_peer = || tcp.as_mut().map_or(Ok(()), |tcp| tcp.receive(&mut Vec::new(), Duration::ZERO));
+    Ok(Report::new(context.name(), resources.run(pair, role, check_peer)?))
 }
 
-fn over_cm(options: &Options, mut origin: Origin) -> Result<Report> {
+fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
     let build = |id: &CmId| {
-        let court = Court::new(options, &id.context()?)?;
-        Ok((court.pair(id.queue_pair(&court.domain))?, court))
+        let resources = Resources::new(options, &id.context()?)?;
+        Ok((resources.build_pair(id.queue_pair(&resources.domain))?, resources))
     };
-    let (id, pair, court) = origin.connect(options.timeout, build, || Ok(()))?;
-    cm::note_device(&id, options.device.as_deref());
-    Ok(Report::new(id.context()?.name(), court.play(pair, origin.role(), || cm::check(&id))?))
+    let (id, pair, resources) = connector.connect(options.shared.timeout, build, || Ok(()))?;
+    cm::note_device(&id, options.shared.device.as_deref());
+    Ok(Report::new(id.context()?.name(), resources.run(pair, connector.role(), || cm::check(&id))?))
 }

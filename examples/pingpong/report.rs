@@ -25,32 +25,28 @@ impl Report {
     /// The shortest time that `per_mille` thousandths of all are within. `None` if there are no times.
     fn quantile(&self, per_mille: usize) -> Option<f64> {
         let rank = (self.times.len() * per_mille).div_ceil(1000);
-        self.times.get(rank.saturating_sub(1)).map(|&time| nanosecond_exact(time.into()))
+        self.times.get(rank.saturating_sub(1)).map(|&time| round_to_nanosecond(time.into()))
     }
 
     fn mean(&self) -> Option<f64> {
         let sum = self.times.iter().map(|&time| f64::from(time)).reduce(|a, b| a + b)?;
-        Some(nanosecond_exact(sum / self.times.len() as f64))
+        Some(round_to_nanosecond(sum / self.times.len() as f64))
     }
 
-    /// Each bin's upper end and count. The ends grow by one factor, since round trips have a long tail.
+    /// Each bin's upper end and count. The ends grow geometrically, since round trips have a long tail.
     fn histogram(&self) -> Vec<(f64, usize)> {
         let Some((least, most)) = self.quantile(0).zip(self.quantile(1000)) else { return Vec::new() };
         let (bins, least, mut below) = (BINS.min(self.times.len()), least.max(0.001), 0);
         let bin = |index: usize| {
-            let end = nanosecond_exact(least * (most / least).powf(index as f64 / bins as f64));
-            let within = self.times.partition_point(|&time| nanosecond_exact(time.into()) <= end);
+            let end = round_to_nanosecond(least * (most / least).powf(index as f64 / bins as f64));
+            let within = self.times.partition_point(|&time| round_to_nanosecond(time.into()) <= end);
             (end, within - std::mem::replace(&mut below, within))
         };
         (1..=bins).map(bin).collect()
     }
 
     pub fn print(&self, options: &Options) -> io::Result<()> {
-        let role = match options.host {
-            _ if options.loopback => "loopback",
-            Some(_) => "client",
-            None => "server",
-        };
+        let role = options.shared.role_name();
         let figures = [
             ("minimum", self.quantile(0)),
             ("median", self.quantile(500)),
@@ -60,7 +56,7 @@ impl Report {
             ("maximum", self.quantile(1000)),
         ];
         let (out, histogram) = (&mut io::stdout(), self.histogram());
-        if options.json {
+        if options.shared.json {
             let bins = histogram.iter().map(|(end, count)| json!({ "up_to_us": end, "count": count }));
             let report = json!({
                 "version": 1,
@@ -69,7 +65,7 @@ impl Report {
                 "bytes": options.size,
                 "iterations": options.iterations,
                 "events": options.events,
-                "rdma_cm": options.rdma_cm,
+                "rdma_cm": options.shared.rdma_cm,
                 "round_trip_us": figures.map(|(name, time)| (name.replace('.', "_"), time)).into_iter().collect::<Value>(),
                 "histogram": bins.collect::<Value>(),
             });
@@ -77,7 +73,7 @@ impl Report {
         }
         let (device, Options { size, iterations, .. }) = (self.device.escape_debug(), options);
         let waiting = if options.events { "sleeping on events" } else { "polling" };
-        let way = if options.rdma_cm { " through rdma_cm" } else { "" };
+        let way = if options.shared.rdma_cm { " through rdma_cm" } else { "" };
         writeln!(out, "Ping-pong: {role} on {device}{way}, {waiting}")?;
         writeln!(out, "Round trips {iterations}, size {size} B")?;
         if self.times.is_empty() {
@@ -97,7 +93,7 @@ impl Report {
     }
 }
 
-/// Rounds microseconds to what the clock can tell.
-fn nanosecond_exact(time: f64) -> f64 {
+/// `time` is in microseconds.
+fn round_to_nanosecond(time: f64) -> f64 {
     (time * 1e3).round() / 1e3
 }

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use crate::common::tcp::Tcp;
-use crate::common::{Result, Role, garbled, timed_out};
+use crate::common::{Result, Role, timed_out, unexpected_message};
 use crate::memory::Target;
 use crate::messages::Messages;
-use crate::wire::{Form, Key};
+use crate::wire::{Encoding, PairInfo};
 
-/// What this program sends to another of its kind while it writes. No key starts with it.
+/// Sent while writing, if the peer is `write_bw`. No encoded `PairInfo` starts with this byte.
 const HEARTBEAT: u8 = b'.';
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum Link {
     Tcp(Tcp),
@@ -20,18 +20,26 @@ pub enum Link {
 pub struct Control {
     link: Link,
     pub role: Role,
-    pub form: Form,
+    pub encoding: Encoding,
     /// Whether the peer is this program, and so sends and understands heartbeats.
-    pub own_kind: bool,
-    /// The memory that perftest writes to, which is the only sign of life that it gives.
-    pub watched: Option<Target>,
+    pub peer_is_write_bw: bool,
+    /// The memory that perftest writes to. It sends no heartbeats, so changes here show that it is alive.
+    pub perftest_target: Option<Target>,
     inbox: Vec<u8>,
     timeout: Duration,
 }
 
 impl Control {
     pub fn new(link: Link, role: Role, timeout: Duration) -> Self {
-        Self { link, role, form: Form::Binary, own_kind: false, watched: None, inbox: Vec::new(), timeout }
+        Self {
+            link,
+            role,
+            encoding: Encoding::Binary,
+            peer_is_write_bw: false,
+            perftest_target: None,
+            inbox: Vec::new(),
+            timeout,
+        }
     }
 
     fn send(&mut self, message: &[u8]) -> Result<()> {
@@ -52,7 +60,7 @@ impl Control {
     }
 
     fn skip_heartbeats(&mut self) {
-        let count = self.inbox.iter().take_while(|&&byte| self.own_kind && byte == HEARTBEAT).count();
+        let count = self.inbox.iter().take_while(|&&byte| self.peer_is_write_bw && byte == HEARTBEAT).count();
         self.inbox.drain(..count);
     }
 
@@ -66,14 +74,14 @@ impl Control {
             if self.inbox.len() >= len {
                 return Ok(());
             }
-            if self.receive(LOOK_EVERY.min(self.timeout))?
-                || self.watched.as_mut().map_or(Ok(false), Target::was_written)?
+            if self.receive(PEER_CHECK_INTERVAL.min(self.timeout))?
+                || self.perftest_target.as_mut().map_or(Ok(false), Target::was_written)?
             {
                 alive = Instant::now();
             } else if alive.elapsed() >= self.timeout {
                 return Err(match self.inbox.is_empty() {
                     true => timed_out("the peer gave no sign of life", self.timeout),
-                    false => garbled(&format!("a message of {len} bytes"), &self.inbox),
+                    false => unexpected_message(&format!("a message of {len} bytes"), &self.inbox),
                 });
             }
         }
@@ -91,30 +99,32 @@ impl Control {
         Ok(self.inbox.drain(..ours.len()).collect())
     }
 
-    pub fn send_key(&mut self, key: &Key) -> Result<()> {
-        self.send(&key.encode(self.form))
+    pub fn send_info(&mut self, info: &PairInfo) -> Result<()> {
+        self.send(&info.encode(self.encoding))
     }
 
-    /// Over TCP, later keys are sent in the form that this one came in.
-    pub fn receive_key(&mut self) -> Result<Key> {
-        if self.form != Form::Binary {
-            self.expect(Form::Short.len(), true)?;
-            self.form = if self.inbox[Form::Short.len() - 1] != 0 { Form::WithGid } else { Form::Short };
+    /// Over TCP, this end adopts the encoding that the peer used.
+    pub fn receive_info(&mut self) -> Result<PairInfo> {
+        if self.encoding != Encoding::Binary {
+            self.expect(Encoding::Short.len(), true)?;
+            self.encoding =
+                if self.inbox[Encoding::Short.len() - 1] != 0 { Encoding::WithGid } else { Encoding::Short };
         }
-        self.expect(self.form.len(), true)?;
-        Key::decode(self.inbox.drain(..self.form.len()).as_slice(), self.form)
+        self.expect(self.encoding.len(), true)?;
+        PairInfo::decode(self.inbox.drain(..self.encoding.len()).as_slice(), self.encoding)
     }
 
-    pub fn exchange_keys(&mut self, ours: &Key) -> Result<Key> {
+    pub fn exchange_info(&mut self, ours: &PairInfo) -> Result<PairInfo> {
         match self.role {
-            Role::Client => self.send_key(ours).and_then(|()| self.receive_key()),
-            Role::Server => self.receive_key().and_then(|theirs| self.send_key(ours).map(|()| theirs)),
+            Role::Client => self.send_info(ours).and_then(|()| self.receive_info()),
+            Role::Server => self.receive_info().and_then(|theirs| self.send_info(ours).map(|()| theirs)),
         }
     }
 
-    /// To be called while this end writes: gives a sign of life, and fails if the peer is gone.
-    pub fn keep_in_touch(&mut self) -> Result<()> {
-        if self.own_kind {
+    /// To be called while this end writes: sends a heartbeat if the peer understands them, and fails
+    /// if the peer is gone.
+    pub fn send_heartbeat(&mut self) -> Result<()> {
+        if self.peer_is_write_bw {
             self.send(&[HEARTBEAT])?;
         }
         self.check()
@@ -124,9 +134,9 @@ impl Control {
     pub fn check(&mut self) -> Result<()> {
         while self.receive(Duration::ZERO)? {
             self.skip_heartbeats();
-            // A peer that is ahead sends one message and waits.
-            if self.inbox.len() > Form::WithGid.len() {
-                return Err(garbled("a single message", &self.inbox));
+            // A peer that has finished its writes sends one message and waits.
+            if self.inbox.len() > Encoding::WithGid.len() {
+                return Err(unexpected_message("a single message", &self.inbox));
             }
         }
         Ok(())
@@ -138,7 +148,7 @@ impl Control {
         let _ = match &mut self.link {
             // perftest writes this too, and fails if the connection has been reset by then.
             Link::Tcp(tcp) => tcp.send(b"done\0").and_then(|()| self.expect(5, false)),
-            Link::Cm(messages) => messages.settle(0, &mut self.inbox),
+            Link::Cm(messages) => messages.wait_for_sends(0, &mut self.inbox),
         };
     }
 }

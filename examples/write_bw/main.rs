@@ -9,7 +9,7 @@ mod memory;
 mod messages;
 mod options;
 mod plot;
-mod pump;
+mod post_loop;
 mod rate;
 mod report;
 mod session;
@@ -17,7 +17,7 @@ mod wire;
 
 use std::process::ExitCode;
 
-use common::cm::Origin;
+use common::cm::Connector;
 use common::tcp::Tcp;
 use common::{Result, both_ends};
 use options::Options;
@@ -36,27 +36,32 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let place = common::open(options.device.as_deref(), options.device_port, options.largest())?;
-    let (host, timeout, copy) = (options.host.as_deref(), options.timeout, options.clone());
-    match (options.rdma_cm, options.loopback) {
+    let shared = &options.shared;
+    let (context, port) = shared.open(options.largest())?;
+    let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
+    match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
-            let (server, client) = Origin::pair(&place.1)?;
+            let (server, client) = Connector::pair(&port)?;
             both_ends(
-                move || Session::over_cm(&copy, server)?.run(&mut Report::silent(&copy)),
+                move || Session::over_cm(&server_options, server)?.run(&mut Report::silent(&server_options)),
                 || Session::over_cm(options, client)?.run(report),
             )
         }
-        (true, false) => Session::over_cm(options, Origin::new(host, options.port)?)?.run(report),
+        (true, false) => Session::over_cm(options, Connector::new(host, shared.port)?)?.run(report),
         (false, true) => {
-            let ((server, client), same_place) = (Tcp::pair(timeout)?, place.clone());
+            let (server, client) = Tcp::pair(timeout)?;
+            let server_device = (context.clone(), port.clone());
             both_ends(
-                move || Session::over_tcp(&copy, same_place, server)?.run(&mut Report::silent(&copy)),
-                || Session::over_tcp(options, place, client)?.run(report),
+                move || {
+                    Session::over_tcp(&server_options, server_device, server)?
+                        .run(&mut Report::silent(&server_options))
+                },
+                || Session::over_tcp(options, (context, port), client)?.run(report),
             )
         }
         (false, false) => {
-            session::try_settings(options, &place)?;
-            Session::over_tcp(options, place, Tcp::new(host, options.port, timeout)?)?.run(report)
+            session::check_settings(options, &context, &port)?;
+            Session::over_tcp(options, (context, port), Tcp::new(host, shared.port, timeout)?)?.run(report)
         }
     }
 }

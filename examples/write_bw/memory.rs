@@ -42,7 +42,7 @@ impl Target {
     }
 
     /// Whether a write has landed since the last call. Writes tell their target nothing, so this
-    /// leaves a mark in each slot and looks for it the next time. That spoils the bytes.
+    /// leaves a mark in each slot and looks for it the next time. The memory cannot be verified afterwards.
     pub fn was_written(&mut self) -> Result<bool> {
         let (old, mut written) = (self.mark, false);
         // The mark changes, since any one value may be what the peer writes.

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use safe_rdma::cm::CmId;
 use safe_rdma::{BufferPool, ErrorKind, Message, ProtectionDomain, QueuePair, Receive};
 
-use crate::common::cm::{self, Origin};
+use crate::common::cm::{self, Connector};
 use crate::common::{Result, timed_out};
-use crate::wire::Form;
+use crate::wire::Encoding;
 
 const DEPTH: usize = 8;
 /// More than any version of perftest sends at once.
-const LONGEST: usize = 512;
+const MAX_MESSAGE: usize = 512;
 
 pub struct Messages {
     pair: QueuePair<'static>,
@@ -22,10 +22,10 @@ pub struct Messages {
 }
 
 impl Messages {
-    pub fn connect(origin: &mut Origin, timeout: Duration) -> Result<Self> {
+    pub fn connect(connector: &mut Connector, timeout: Duration) -> Result<Self> {
         let build = |id: &CmId| {
             let domain = Arc::new(ProtectionDomain::new(Arc::new(id.context()?))?);
-            let pool = BufferPool::new(&domain, 2 * DEPTH, LONGEST)?;
+            let pool = BufferPool::new(&domain, 2 * DEPTH, MAX_MESSAGE)?;
             let mut pair =
                 id.queue_pair(&domain).send_depth(DEPTH).receive_depth(DEPTH).windows(false).build()?;
             for _ in 0..DEPTH {
@@ -33,20 +33,20 @@ impl Messages {
             }
             Ok((pair, pool))
         };
-        let (id, pair, pool) = origin.connect(timeout, build, || Ok(()))?;
+        let (id, pair, pool) = connector.connect(timeout, build, || Ok(()))?;
         Ok(Self { pair, id, pool, timeout })
     }
 
     /// Posts `message`. What arrives while it waits for room goes to `inbox`.
     pub fn send(&mut self, message: &[u8], inbox: &mut Vec<u8>) -> Result<()> {
-        self.settle(DEPTH - 1, inbox)?;
+        self.wait_for_sends(DEPTH - 1, inbox)?;
         let mut buffer = self.pool.take(Duration::ZERO)?;
         buffer.extend_from_slice(message)?;
         Ok(self.pair.post(Message::new(buffer))?)
     }
 
     /// Waits until at most `most` sends are under way.
-    pub fn settle(&mut self, most: usize, inbox: &mut Vec<u8>) -> Result<()> {
+    pub fn wait_for_sends(&mut self, most: usize, inbox: &mut Vec<u8>) -> Result<()> {
         let start = Instant::now();
         while self.pair.in_flight() > most {
             if start.elapsed() >= self.timeout {
@@ -71,8 +71,8 @@ impl Messages {
             let received = done.is_receive();
             let buffer = done.finish()?;
             if received {
-                // Newer versions of perftest have a longer key, whose end is of no use here.
-                inbox.extend(buffer.iter().take(Form::Binary.len()));
+                // Newer versions of perftest have a longer `PairInfo`, whose extra fields are dropped.
+                inbox.extend(buffer.iter().take(Encoding::Binary.len()));
                 return Ok(self.pair.post_receive(Receive::new(buffer))?);
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Parser, value_parser};
 use safe_rdma::Mtu;
 
+use crate::common::options::SharedOptions;
 use crate::common::{Result, cli};
 
 /// Measures RDMA write bandwidth. Either end can be perftest's ib_write_bw.
@@ -14,24 +15,11 @@ use crate::common::{Result, cli};
 #[derive(Clone, Parser)]
 #[command(name = "write_bw", version, args_override_self = true)]
 pub struct Options {
-    /// The server's name or address. Without one, this is the server
-    #[arg(value_parser = cli::host)]
-    pub host: Option<String>,
-    /// Run both ends in this process
-    #[arg(long, conflicts_with = "host")]
-    pub loopback: bool,
-    /// The device [default: the first with an active port]
-    #[arg(short = 'd', long = "ib-dev")]
-    pub device: Option<String>,
-    /// The device's port [default: the first active one]
-    #[arg(short = 'i', long = "ib-port", value_name = "PORT")]
-    pub device_port: Option<u8>,
+    #[command(flatten)]
+    pub shared: SharedOptions,
     /// The GID to use [default: RoCE v2 with a routable address]
     #[arg(short = 'x', long, value_name = "INDEX")]
     pub gid_index: Option<u8>,
-    /// The port that the server listens on
-    #[arg(short, long, default_value_t = 18515)]
-    pub port: u16,
     /// Measure every power of two from 2 B to 8 MiB, in place of -s
     #[arg(short, long)]
     pub all: bool,
@@ -80,21 +68,12 @@ pub struct Options {
     /// Report Gb/s instead of MiB/s
     #[arg(long = "report_gbits", alias = "report-gbits")]
     pub gigabits: bool,
-    /// Connect through rdma_cm, which picks the device, the GID and the MTU from the address
-    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
-    pub rdma_cm: bool,
     /// Compare the bytes that arrived with those that were written. Both ends must be this program
     #[arg(long)]
     pub verify: bool,
-    /// Print one JSON object instead of the table
-    #[arg(long)]
-    pub json: bool,
     /// Draw bandwidth against size
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
-    /// Give up on a peer that shows no sign of life for this long
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = cli::seconds)]
-    pub timeout: Duration,
 }
 
 impl Options {

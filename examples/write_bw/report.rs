@@ -45,13 +45,13 @@ pub struct Setup {
     pub device: String,
     /// `None` where rdma_cm chooses them.
     pub path: Option<(Port, Mtu)>,
-    pub own_kind: bool,
+    pub peer_is_write_bw: bool,
     pub verify: bool,
 }
 
 impl Setup {
     fn peer(&self) -> &'static str {
-        if self.own_kind { "write_bw" } else { "ib_write_bw" }
+        if self.peer_is_write_bw { "write_bw" } else { "ib_write_bw" }
     }
 }
 
@@ -91,30 +91,22 @@ impl<'a> Report<'a> {
     }
 
     fn print(&self, text: String) -> Result<()> {
-        if self.silent || self.options.json {
+        if self.silent || self.options.shared.json {
             return Ok(());
         }
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 
-    fn role(&self) -> &'static str {
-        match self.options.host {
-            _ if self.options.loopback => "loopback",
-            Some(_) => "client",
-            None => "server",
-        }
-    }
-
     pub fn start(&mut self, setup: Setup) -> Result<()> {
         let (options, device) = (self.options, setup.device.escape_debug());
         let ways = if options.bidirectional { ", both ways" } else { "" };
-        let peer = if options.loopback { String::new() } else { format!(" of {}", setup.peer()) };
-        self.print(format!("RDMA write bandwidth{ways}: {}{peer}", self.role()))?;
+        let peer = if options.shared.loopback { String::new() } else { format!(" of {}", setup.peer()) };
+        self.print(format!("RDMA write bandwidth{ways}: {}{peer}", options.shared.role_name()))?;
         self.print(match &setup.path {
             Some((port, mtu)) => format!("{device} port {}, {}, MTU {mtu}", port.number(), port.link_layer()),
             None => format!("{device} through rdma_cm"),
         })?;
-        if self.role() != "server" || options.bidirectional {
+        if options.shared.role_name() != "server" || options.bidirectional {
             let Options { queue_pairs, list, inline, .. } = options;
             let (depth, every) = (options.depth(), options.signal_every());
             self.print(format!(
@@ -159,7 +151,7 @@ impl<'a> Report<'a> {
         if setup.verify && complete {
             self.print("\nVerified: the bytes that arrived are those that were written.".into())?;
         }
-        if self.options.json {
+        if self.options.shared.json {
             writeln!(io::stdout(), "{:#}", self.json(setup, complete))?;
         }
         let Some(path) = &self.options.plot else { return Ok(()) };
@@ -182,12 +174,12 @@ impl<'a> Report<'a> {
         };
         json!({
             "version": 1,
-            "role": self.role(),
+            "role": options.shared.role_name(),
             "peer": setup.peer(),
             "device": setup.device,
             "port": setup.path.as_ref().map(|(port, _)| port.number()),
             "mtu": setup.path.as_ref().map(|(_, mtu)| mtu.bytes()),
-            "rdma_cm": options.rdma_cm,
+            "rdma_cm": options.shared.rdma_cm,
             "queue_pairs": options.queue_pairs,
             "depth": options.depth(),
             "signal_every": options.signal_every(),

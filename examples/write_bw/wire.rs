@@ -1,9 +1,9 @@
-//! The messages of perftest's exchange, and the one that this program adds between two of its own.
+//! The messages of perftest's exchange, and the one that this program adds when both ends are `write_bw`.
 
 use bytes::{Buf, BufMut};
 use safe_rdma::{Endpoint, Gid, RemoteSlice};
 
-use crate::common::{Result, garbled};
+use crate::common::{Result, unexpected_message};
 use crate::options::Options;
 use crate::report::Row;
 
@@ -20,13 +20,13 @@ pub fn text(message: &[u8]) -> Option<&str> {
 pub fn check_version(hello: &[u8]) -> Result<()> {
     match text(hello).and_then(|text| text.parse::<f32>().ok()) {
         Some(5.7..) => Ok(()),
-        _ => Err(garbled("the version of write_bw, or of ib_write_bw 5.70 or later", hello)),
+        _ => Err(unexpected_message("the version of write_bw, or of ib_write_bw 5.70 or later", hello)),
     }
 }
 
 /// The flags that two ends of this program compare.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct TestFlags {
     size: usize,
     queue_pairs: u16,
     all: bool,
@@ -34,7 +34,7 @@ pub struct Terms {
     pub verify: bool,
 }
 
-impl Terms {
+impl TestFlags {
     pub fn of(options: &Options) -> Self {
         let &Options { queue_pairs, all, bidirectional, verify, .. } = options;
         Self { size: options.largest(), queue_pairs, all, bidirectional, verify }
@@ -59,9 +59,9 @@ impl Terms {
     }
 }
 
-/// How a [`Key`] is written. Nothing on the wire announces it.
+/// How a [`PairInfo`] is written. Nothing on the wire announces it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum Encoding {
     /// Over TCP, on InfiniBand.
     Short,
     /// Over TCP, on RoCE or with -x.
@@ -70,7 +70,7 @@ pub enum Form {
     Binary,
 }
 
-impl Form {
+impl Encoding {
     pub const fn len(self) -> usize {
         match self {
             Self::Short => 59,
@@ -80,9 +80,10 @@ impl Form {
     }
 }
 
-/// Where a queue pair and its memory are. Repeating one also serves as a barrier.
+/// A queue pair's address and the memory that its peer may write to: perftest's "key" message.
+/// Exchanging one again also serves as a barrier.
 #[derive(Clone, Copy, Default)]
-pub struct Key {
+pub struct PairInfo {
     lid: u16,
     pub number: u32,
     sequence_number: u32,
@@ -91,7 +92,7 @@ pub struct Key {
     gid: Gid,
 }
 
-impl Key {
+impl PairInfo {
     pub fn new(endpoint: &Endpoint) -> Self {
         let (lid, gid) = (endpoint.lid(), endpoint.gid());
         Self {
@@ -111,37 +112,37 @@ impl Key {
         Ok(Endpoint::new(self.number, self.sequence_number)?.with_lid(self.lid).with_gid(self.gid))
     }
 
-    /// The message has no length: the peer's adapter refuses a write beyond its memory.
+    /// The message does not say how long the memory is. The peer's adapter refuses a write beyond its memory.
     pub fn memory(&self, len: usize) -> Result<RemoteSlice> {
         Ok(RemoteSlice::new(self.address, len, self.remote_key)?)
     }
 
-    pub fn encode(&self, form: Form) -> Vec<u8> {
+    pub fn encode(&self, encoding: Encoding) -> Vec<u8> {
         let Self { lid, number, sequence_number, remote_key, address, gid } = *self;
         let start =
             format!("{lid:04x}:0001:{number:06x}:{sequence_number:06x}:{remote_key:08x}:{address:016x}");
-        match form {
-            Form::Short => format!("{start}:00000000\0").into_bytes(),
-            Form::WithGid => {
+        match encoding {
+            Encoding::Short => format!("{start}:00000000\0").into_bytes(),
+            Encoding::WithGid => {
                 let gid = gid.to_bytes().map(|byte| format!("{byte:02x}")).join(":");
                 format!("{start}:{gid}:00000000:\0").into_bytes()
             }
-            Form::Binary => {
+            Encoding::Binary => {
                 let mut message = Vec::new();
                 for word in [lid.into(), 1, number, sequence_number, remote_key, 0] {
                     message.put_u32(word);
                 }
                 message.put_u64(address);
                 message.put_slice(&gid.to_bytes());
-                message.resize(form.len(), 0);
+                message.resize(encoding.len(), 0);
                 message
             }
         }
     }
 
-    /// `message` has the length of `form`.
-    pub fn decode(message: &[u8], form: Form) -> Result<Self> {
-        if form == Form::Binary {
+    /// `message` has the length of `encoding`.
+    pub fn decode(message: &[u8], encoding: Encoding) -> Result<Self> {
+        if encoding == Encoding::Binary {
             // Versions of perftest differ in what follows the address.
             let mut rest = message;
             let [lid, _, number, sequence_number, remote_key, _] = [(); 6].map(|()| rest.get_u32());
@@ -155,12 +156,12 @@ impl Key {
             let (lid, _reads, number, sequence_number) =
                 (hex(4)? as u16, hex(4)?, hex(6)? as u32, hex(6)? as u32);
             let (remote_key, address, mut gid) = (hex(8)? as u32, hex(16)?, [0; 16]);
-            for byte in gid.iter_mut().filter(|_| form == Form::WithGid) {
+            for byte in gid.iter_mut().filter(|_| encoding == Encoding::WithGid) {
                 *byte = hex(2)? as u8;
             }
             Some(Self { lid, number, sequence_number, remote_key, address, gid: Gid::from_bytes(gid) })
         };
-        parse().ok_or_else(|| garbled("a queue pair's address", message))
+        parse().ok_or_else(|| unexpected_message("a queue pair's address", message))
     }
 }
 

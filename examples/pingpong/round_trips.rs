@@ -1,4 +1,4 @@
-//! The messages going back and forth.
+//! Sending the messages back and forth, and timing each round trip.
 
 use std::mem;
 use std::sync::Arc;
@@ -9,19 +9,19 @@ use safe_rdma::{
     ProtectionDomain, QueuePair, QueuePairBuilder, Receive, Scratch,
 };
 
-use crate::common::cm::NewPair;
+use crate::common::cm::UnconnectedPair;
 use crate::common::{Result, Role, timed_out};
 use crate::options::Options;
 
-/// One buffer can be on its way back while the other waits for the next message.
+/// Receive buffers. The server can be sending one back while the other is posted for the next message.
 const BUFFERS: usize = 2;
-/// Messages up to this size are copied into the request, which every adapter allows.
+/// Messages up to this size are sent inline, which every adapter allows.
 const INLINE: usize = 32;
-/// How long a wait lasts before the peer is looked for.
-const QUIET: Duration = Duration::from_millis(100);
+/// How often a waiting end checks that its peer is still there.
+const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// All that one end needs but its queue pair.
-pub struct Court<'a> {
+/// The protection domain, completion queue and completion channel of one end.
+pub struct Resources<'a> {
     options: &'a Options,
     pub domain: Arc<ProtectionDomain<'static>>,
     queue: Arc<CompletionQueue<'static>>,
@@ -29,7 +29,7 @@ pub struct Court<'a> {
     scratch: Scratch,
 }
 
-impl<'a> Court<'a> {
+impl<'a> Resources<'a> {
     pub fn new(options: &'a Options, context: &Context) -> Result<Self> {
         let context = Arc::new(context.clone());
         let channel = Arc::new(CompletionChannel::new(&context)?);
@@ -39,7 +39,7 @@ impl<'a> Court<'a> {
     }
 
     /// A queue pair with its receives posted.
-    pub fn pair(&self, builder: QueuePairBuilder<'static>) -> Result<NewPair> {
+    pub fn build_pair(&self, builder: QueuePairBuilder<'static>) -> Result<UnconnectedPair> {
         let builder = builder.completion_queue(&self.queue).max_inline(INLINE).windows(false);
         let mut pair = builder.send_depth(BUFFERS).receive_depth(BUFFERS).build()?;
         for _ in 0..BUFFERS {
@@ -48,13 +48,13 @@ impl<'a> Court<'a> {
         Ok(pair)
     }
 
-    /// Plays every round, and returns the microseconds from each message to the next. The server,
-    /// which has no start for the first round, has one fewer. `look` fails if the peer is gone.
-    pub fn play(
+    /// Makes every round trip, and returns the microseconds from each message to the next. The server
+    /// cannot time the first, so it has one fewer. `check_peer` fails if the peer is gone.
+    pub fn run(
         mut self,
         mut pair: QueuePair,
         role: Role,
-        mut look: impl FnMut() -> Result<()>,
+        mut check_peer: impl FnMut() -> Result<()>,
     ) -> Result<Vec<f32>> {
         let (size, rounds) = (self.options.size, self.options.iterations);
         let ping = (role == Role::Client).then(|| self.ping()).transpose()?;
@@ -73,7 +73,7 @@ impl<'a> Court<'a> {
                 }?;
                 posted += 1;
             }
-            let done = self.next(&mut pair, &mut look)?;
+            let done = self.next_done(&mut pair, &mut check_peer)?;
             done.check()?;
             let free = if done.is_receive() {
                 let message = done.finish()?;
@@ -116,12 +116,16 @@ impl<'a> Court<'a> {
         Ok(buffer.freeze())
     }
 
-    /// The next request to end. Every one is signalled, so each completion ends exactly one.
-    fn next(&mut self, pair: &mut QueuePair, look: &mut impl FnMut() -> Result<()>) -> Result<Done> {
+    /// Waits for the next send or receive to complete. All are signalled, so each has its own completion.
+    fn next_done(
+        &mut self,
+        pair: &mut QueuePair,
+        check_peer: &mut impl FnMut() -> Result<()>,
+    ) -> Result<Done> {
         // A slow link needs time for a large message.
-        let patience = self.options.timeout + Duration::from_secs(self.options.size as u64 >> 20);
-        let (mut since, mut looked, mut armed) = (None, Duration::ZERO, false);
-        let mut peer = Ok(());
+        let time_limit = self.options.shared.timeout + Duration::from_secs(self.options.size as u64 >> 20);
+        let (mut since, mut checked_at, mut armed) = (None, Duration::ZERO, false);
+        let mut peer_status = Ok(());
         loop {
             for _ in 0..if self.options.events { 1 } else { 4096 } {
                 if let Some(completion) = self.queue.poll(&mut self.scratch)?.next()
@@ -130,28 +134,29 @@ impl<'a> Court<'a> {
                     return Ok(done);
                 }
             }
-            // Only now, since the peer may have left after a message that the last poll missed.
-            mem::replace(&mut peer, Ok(()))?;
+            // A departed peer is reported only after one more poll: its last message may have
+            // arrived between the previous poll and the check.
+            mem::replace(&mut peer_status, Ok(()))?;
             if self.options.events {
                 // A completion that came before the arming gives no event, so a poll goes in between.
                 armed = if armed {
-                    self.channel.next_event(QUIET)?.is_none()
+                    self.channel.next_event(PEER_CHECK_INTERVAL)?.is_none()
                 } else {
                     self.queue.arm().map(|()| true)?
                 };
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
-            if waited >= patience {
+            if waited >= time_limit {
                 return Err(format!(
                     "{}: {}",
-                    timed_out("the peer did not answer", patience),
+                    timed_out("the peer did not answer", time_limit),
                     pair.explain()
                 )
                 .into());
             }
-            if waited - looked >= QUIET {
-                looked = waited;
-                peer = look();
+            if waited - checked_at >= PEER_CHECK_INTERVAL {
+                checked_at = waited;
+                peer_status = check_peer();
             }
         }
     }

@@ -2,14 +2,14 @@
 
 use safe_rdma::{CompletionQueue, Frozen, QueuePair, RemoteSlice, Result, Scratch, Source, Write, WriteList};
 
-/// One queue pair, whose key is its index among the lanes, and the writes that it has yet to post.
-pub struct Lane {
+/// One queue pair, whose key is its index among the writers, and the writes that it has yet to post.
+pub struct Writer {
     pub pair: QueuePair<'static>,
     target: RemoteSlice,
     pub unposted: u64,
     /// Counts down to the next signalled write.
     until_signal: u64,
-    /// The writes of one doorbell, built once. Inline writes have none.
+    /// The writes of one doorbell, built once. `None` for inline writes.
     list: Option<WriteList>,
 }
 
@@ -22,19 +22,19 @@ pub struct Shape {
 
 /// Posts as many writes as fit, up to a number. Each shape has a loop of its own, so that none
 /// tests for another's case.
-pub type Fill<S> = fn(&mut Lane, S, Shape, usize) -> Result<()>;
+pub type PostFn<S> = fn(&mut Writer, S, Shape, usize) -> Result<()>;
 
 impl Shape {
-    pub fn fill<S: Source + Copy>(self) -> Fill<S> {
+    pub fn post_fn<S: Source + Copy>(self) -> PostFn<S> {
         match (self.list, self.signal_every) {
-            (1, 1) => Lane::all_signaled,
-            (1, _) => Lane::some_signaled,
-            _ => Lane::lists,
+            (1, 1) => Writer::all_signaled,
+            (1, _) => Writer::some_signaled,
+            _ => Writer::lists,
         }
     }
 }
 
-impl Lane {
+impl Writer {
     pub fn new(pair: QueuePair<'static>) -> Self {
         Self { pair, target: RemoteSlice::default(), unposted: 0, until_signal: 0, list: None }
     }
@@ -50,7 +50,7 @@ impl Lane {
         (self.target, self.unposted) = (target, writes);
         self.until_signal = writes.min(shape.signal_every as u64);
         self.list = frozen.map(WriteList::new);
-        for list in self.list.iter_mut() {
+        if let Some(list) = &mut self.list {
             (0..shape.list).try_for_each(|_| list.push(.., target))?;
             (0..shape.list)
                 .skip(shape.signal_every - 1)
@@ -60,7 +60,7 @@ impl Lane {
         Ok(())
     }
 
-    /// Lets go of the source.
+    /// Drops the list, and with it a reference to the source.
     pub fn finish(&mut self) {
         self.list = None;
     }
@@ -85,12 +85,12 @@ impl Lane {
     fn some_signaled<S: Source + Copy>(&mut self, source: S, shape: Shape, most: usize) -> Result<()> {
         let (mut count, target) = (self.ready().min(most) as u64, self.target);
         while count > 0 {
-            let quiet = count.min(self.until_signal - 1);
-            for _ in 0..quiet {
+            let unsignaled = count.min(self.until_signal - 1);
+            for _ in 0..unsignaled {
                 self.pair.post(Write::new(source, target).signaled(false))?;
             }
-            (count, self.unposted) = (count - quiet, self.unposted - quiet);
-            self.until_signal -= quiet;
+            (count, self.unposted) = (count - unsignaled, self.unposted - unsignaled);
+            self.until_signal -= unsignaled;
             if count > 0 {
                 self.pair.post(Write::new(source, target))?;
                 (count, self.unposted) = (count - 1, self.unposted - 1);
@@ -119,18 +119,22 @@ impl Lane {
     }
 }
 
-/// Polls once, hands each completion to its lane, and says whether there was any.
+/// Polls once, hands each completion to its writer, and says whether there was any.
 #[inline(never)]
-pub fn reap(lanes: &mut [Lane], queue: &CompletionQueue, scratch: &mut Scratch) -> Result<bool> {
+pub fn poll_completions(
+    writers: &mut [Writer],
+    queue: &CompletionQueue,
+    scratch: &mut Scratch,
+) -> Result<bool> {
     let completions = queue.poll(scratch)?;
     let any = !completions.is_empty();
-    if let [only] = lanes {
+    if let [only] = writers {
         for completion in completions {
             only.pair.complete(completion)?.check()?;
         }
     } else {
         for completion in completions {
-            lanes[completion.key() as usize].pair.complete(completion)?.check()?;
+            writers[completion.key() as usize].pair.complete(completion)?.check()?;
         }
     }
     Ok(any)
