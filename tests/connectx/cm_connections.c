@@ -53,9 +53,11 @@ static bool is_connecting(const struct cm_id *id)
 
 static void send_reject(struct cm_id *id, enum reject_reason reason, const uint8_t *data, size_t length)
 {
+    // Before the reply a client does not know the server's id, which only a rejection for a timeout does without.
+    bool arrives = id->state != REQUEST_SENT || reason == REJECT_TIMEOUT;
     struct cm_id *peer = part_from_peer(id);
     enter(id, CLOSED);
-    if (peer)
+    if (peer && arrives)
         receive_reject(peer, reason, data, length);
 }
 
@@ -158,10 +160,8 @@ static int send_reply(struct cm_id *id, const struct rdma_ucm_accept *in)
     enter(id, REPLY_SENT);
 
     struct cm_id *client = id->peer;
-    if (!client) { // it has stopped waiting
-        receive_reject(id, REJECT_TIMEOUT, NULL, 0);
+    if (!client) // it has stopped waiting, and ignores the reply
         return 0;
-    }
     struct rdma_ucm_event_resp event = receive_offer(client, offer, in->ece, REPLY_DATA);
     event.event = CM_CONNECT_RESPONSE;
     enter(client, REPLY_RECEIVED);
