@@ -43,8 +43,7 @@ enum cm_state {
 
 struct cm_event {
     TAILQ_ENTRY(cm_event) link;
-    struct cm_id *id;
-    struct cm_id *new_id; // of a connection request, whose `id` is the listener
+    struct cm_id *id; // of a connection request: the listener, while `response` names the new id
     struct rdma_ucm_event_resp response;
 };
 
@@ -71,8 +70,8 @@ struct cm_terms {
 struct cm_id {
     LIST_ENTRY(cm_id) link;
     uint32_t handle;
-    struct cm_channel *channel; // NULL until the program has read the request that brings this id
-    uint64_t user_handle;       // 0 until it has accepted that request; without one an id gets no events
+    struct cm_channel *channel;
+    uint64_t user_handle; // 0 in the id of a request until that is accepted; without one it gets no events
     uint32_t events_reported;
     enum cm_state state;
     uint64_t deadline; // of what this state waits for, or 0
@@ -112,8 +111,8 @@ void migrate_cm_id(struct cm_id *id, struct cm_channel *to);
 void forget_cm_ids(void);
 
 void report(struct cm_id *id, enum cm_event_type type, int status);
-// `details` has all but the id. `new_id` is NULL except in a connection request.
-void report_in_full(struct cm_id *id, struct cm_id *new_id, const struct rdma_ucm_event_resp *details);
+// `details` need not name the id, except for the new one in a connection request.
+void report_in_full(struct cm_id *id, const struct rdma_ucm_event_resp *details);
 // Returns EAGAIN if no event waits.
 int take_cm_event(struct cm_channel *channel, void *response, size_t size);
 

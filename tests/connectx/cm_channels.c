@@ -40,6 +40,11 @@ static void dequeue(struct cm_channel *channel, struct cm_event *event)
     syscall(SYS_read, channel->fd, &one, sizeof one);
 }
 
+static bool is_request(const struct cm_event *event)
+{
+    return event->response.event == CM_CONNECT_REQUEST;
+}
+
 static struct cm_event *first_event_of(const struct cm_id *id)
 {
     struct cm_event *event;
@@ -97,16 +102,18 @@ void destroy_cm_id(struct cm_id *id)
     abandon_connection(id);
     LIST_REMOVE(id, link);
     struct cm_event *event;
-    while (id->channel && (event = first_event_of(id))) {
+    while ((event = first_event_of(id))) {
         dequeue(id->channel, event);
-        if (event->new_id)
-            destroy_cm_id(event->new_id);
+        struct cm_id *new_id = is_request(event) ? find_cm_id(event->response.id) : NULL;
+        if (new_id)
+            destroy_cm_id(new_id);
         free(event);
     }
     free(id);
 }
 
-// Its unread events move with it, in their order.
+// Its unread events move with it, in their order. As on Linux, the ids of unread requests stay behind, so
+// librdmacm drops those requests.
 void migrate_cm_id(struct cm_id *id, struct cm_channel *to)
 {
     struct cm_event *event;
@@ -122,20 +129,21 @@ void forget_cm_ids(void)
     LIST_INIT(&cm_ids);
 }
 
-void report_in_full(struct cm_id *id, struct cm_id *new_id, const struct rdma_ucm_event_resp *details)
+void report_in_full(struct cm_id *id, const struct rdma_ucm_event_resp *details)
 {
     if (!id->user_handle)
         return;
     struct cm_event *event = allocate(sizeof *event);
-    *event = (struct cm_event){.id = id, .new_id = new_id, .response = *details};
+    *event = (struct cm_event){.id = id, .response = *details};
     event->response.uid = id->user_handle;
-    event->response.id = new_id ? new_id->handle : id->handle;
+    if (!is_request(event))
+        event->response.id = id->handle;
     enqueue(id->channel, event);
 }
 
 void report(struct cm_id *id, enum cm_event_type type, int status)
 {
-    report_in_full(id, NULL, &(struct rdma_ucm_event_resp){.event = type, .status = status});
+    report_in_full(id, &(struct rdma_ucm_event_resp){.event = type, .status = status});
 }
 
 int take_cm_event(struct cm_channel *channel, void *response, size_t size)
@@ -146,10 +154,8 @@ int take_cm_event(struct cm_channel *channel, void *response, size_t size)
     dequeue(channel, event);
     memcpy(response, &event->response, MIN(size, sizeof event->response));
     event->id->events_reported++;
-    if (event->new_id) {
-        event->new_id->channel = channel;
+    if (is_request(event))
         event->id->backlog++;
-    }
     free(event);
     return 0;
 }

@@ -43,7 +43,7 @@ static void receive_reject(struct cm_id *id, enum reject_reason reason, const ui
     if (length)
         memcpy(event.param.conn.private_data, data, length);
     enter(id, CLOSED);
-    report_in_full(id, NULL, &event);
+    report_in_full(id, &event);
 }
 
 static bool is_connecting(const struct cm_id *id)
@@ -53,7 +53,7 @@ static bool is_connecting(const struct cm_id *id)
 
 static void send_reject(struct cm_id *id, enum reject_reason reason, const uint8_t *data, size_t length)
 {
-    // Before the reply a client does not know the server's id, which only a rejection for a timeout does without.
+    // Before the reply a client cannot name the server's id. Only a rejection for a timeout arrives without it.
     bool arrives = id->state != REQUEST_SENT || reason == REJECT_TIMEOUT;
     struct cm_id *peer = part_from_peer(id);
     enter(id, CLOSED);
@@ -111,8 +111,9 @@ static void receive_request(struct cm_id *listener, struct cm_id *server, struct
     struct rdma_ucm_event_resp event = receive_offer(server, &request->conn_param, request->ece, REQUEST_DATA);
     event.event = CM_CONNECT_REQUEST;
     event.param.conn.retry_count = server->terms.retries;
+    event.id = server->handle;
     listener->backlog--;
-    report_in_full(listener, server, &event);
+    report_in_full(listener, &event);
 }
 
 static void send_request(struct cm_id *client)
@@ -126,7 +127,7 @@ static void send_request(struct cm_id *client)
         return;
     }
     // A listener whose backlog is full drops the request without a word, and the client sends it again.
-    struct cm_id *server = listener->backlog ? create_cm_id(NULL) : NULL;
+    struct cm_id *server = listener->backlog ? create_cm_id(listener->channel) : NULL;
     if (server)
         receive_request(listener, server, client);
     else
@@ -165,7 +166,7 @@ static int send_reply(struct cm_id *id, const struct rdma_ucm_accept *in)
     struct rdma_ucm_event_resp event = receive_offer(client, offer, in->ece, REPLY_DATA);
     event.event = CM_CONNECT_RESPONSE;
     enter(client, REPLY_RECEIVED);
-    report_in_full(client, NULL, &event);
+    report_in_full(client, &event);
     return 0;
 }
 

@@ -241,6 +241,18 @@ static void waiting_requests(void)
     next_event("third", third, QUIET_MS);
     SHOW(rdma_destroy_id(listener));
     next_event("third", third, QUIET_MS);
+
+    puts("a listener that moves with a request unread");
+    listener = listening(SERVER, 1);
+    struct rdma_event_channel *old = listener->channel;
+    struct rdma_cm_id *fourth = asking(SERVER, listener);
+    next_event("fourth", fourth, QUIET_MS);
+    SHOW(rdma_migrate_id(listener, new_channel()));
+    struct rdma_cm_event *event;
+    SHOW(rdma_get_cm_event(listener->channel, &event));
+    next_event("fourth", fourth, QUIET_MS);
+    rdma_destroy_event_channel(old);
+    next_event("fourth", fourth, QUIET_MS);
 }
 
 static void *greet(void *server)
