@@ -80,7 +80,7 @@ void *descriptor_owner(int fd, enum descriptor_kind kind)
 // a few rounds after the last work, and then naps for a share of the time that it has been idle.
 enum { SPINNING_ROUNDS = 100, IDLE_TIME_PER_NAP = 16 };
 #define SHORTEST_NAP (50 * MICROSECOND)
-#define LONGEST_NAP (2 * MILLISECOND)
+#define LONGEST_NAP (4 * MILLISECOND)
 
 static bool thread_runs;
 static uint64_t last_activity;
