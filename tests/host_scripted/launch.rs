@@ -25,7 +25,7 @@ fn relaunch() -> String {
     let fresh = format!("{library}.{}", process::id());
     let built = Command::new("cc")
         .args(["-g", "-O1", "-Wall", "-Wno-unused-value", "-shared", "-fPIC", "-pthread", "-o", &fresh])
-        .args(["control_path.c", "data_path.c"])
+        .args(["control_path.c", "data_path.c", "events.c", "connection_manager.c"])
         .current_dir(FOLDER)
         .status();
     if !built.is_ok_and(|status| status.success()) || fs::rename(&fresh, library).is_err() {

@@ -1,6 +1,7 @@
 //! Steering the scripted device, and the fixtures that every test uses.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -79,6 +80,47 @@ pub fn set_gid(index: u8, gid: &str, gid_type: GidType) {
     unsafe { call!(script_gid(index.into() => c_int, &gid => *const sys::ibv_gid, code => u32) -> ()) }
 }
 
+/// Gives the device a folder, whose removal stands for its own.
+pub fn set_folder(path: &Path) {
+    let text = CString::new(path.as_os_str().as_encoded_bytes()).unwrap();
+    // SAFETY: the signature is the C function's, which copies the text.
+    unsafe { call!(script_folder(text.as_ptr() => *const c_char) -> ()) }
+}
+
+/// A moment inside a call of the device: `enum moment`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub enum Moment {
+    BeforePoll,
+    AfterPoll,
+    AfterConnectionEvent,
+}
+
+/// Runs `body`, and `interruption` at the first such moment in it, as another thread might.
+pub fn interrupted<T>(moment: Moment, mut interruption: impl FnMut(), body: impl FnOnce() -> T) -> T {
+    type Run = extern "C" fn(&mut &mut dyn FnMut());
+    extern "C" fn run(interruption: &mut &mut dyn FnMut()) {
+        interruption();
+    }
+    let arrange = |run: Option<Run>, argument: *mut c_void| {
+        // SAFETY: the signature is the C function's, and the argument is withdrawn while it is still live.
+        unsafe {
+            call!(script_interrupt(moment => Moment, run => Option<Run>, argument => *mut c_void) -> ())
+        }
+    };
+    let mut interruption: &mut dyn FnMut() = &mut interruption;
+    arrange(Some(run), (&raw mut interruption).cast());
+    let result = body();
+    arrange(None, std::ptr::null_mut());
+    result
+}
+
+/// Queues a connection event for the id that was made last, which must be live.
+pub fn connection_event(code: u32) {
+    // SAFETY: the signature is the C function's, and the id is live.
+    unsafe { call!(script_connection_event(get("newest_id") => i64, code => u32) -> ()) }
+}
+
 /// What `ibv_modify_qp` has been given under the masks, over all steps.
 pub fn attributes<T: Transport, S: safe_rdma::State>(qp: &QueuePair<'_, T, S>) -> sys::ibv_qp_attr {
     // SAFETY: the signature is the C function's, and the queue pair is live.
@@ -120,6 +162,11 @@ impl Adapter {
         Self(qp.as_raw().expose_provenance())
     }
 
+    /// That of the queue pair that was made last.
+    pub fn newest() -> Self {
+        Self(get("newest_pair") as usize)
+    }
+
     /// Ends the oldest request with `status`, or as flushed. A read gets bytes of `fill`.
     pub fn execute(self, status: u32, fill: u8) -> Option<(u32, Seen)> {
         // SAFETY: the signature is the C function's, the queue pair is live, and `Seen` is plain integers.
@@ -147,6 +194,29 @@ impl Adapter {
     pub fn deliver(self, fill: u8, len: u32) {
         assert_eq!(self.deliver_as(0, fill, len, len), Some(0));
     }
+
+    /// Delivers `bytes` with immediate data.
+    pub fn deliver_immediate(self, word: u32, bytes: &[u8]) {
+        set("receive_flags", sys::IBV_WC_WITH_IMM);
+        set("receive_word", word.to_be());
+        set("receive_bytes", bytes.as_ptr().expose_provenance() as i64);
+        self.deliver(0, bytes.len() as u32);
+        set("receive_bytes", 0);
+        set("receive_flags", 0);
+    }
+
+    /// Delivers an empty message that has invalidated `key`.
+    pub fn deliver_invalidation(self, key: u32) {
+        set("receive_flags", sys::IBV_WC_WITH_INV);
+        set("receive_word", key);
+        self.deliver(0, 0);
+        set("receive_flags", 0);
+    }
+}
+
+#[track_caller]
+pub fn assert_refused<T, E: Into<Error>>(outcome: Result<T, E>, kind: ErrorKind) {
+    assert_eq!(outcome.err().map(|error| error.into().kind()), Some(kind));
 }
 
 /// Runs `test` on a fresh device, which must have no complaint. Returns how many objects are left.

@@ -3,6 +3,7 @@
 
 struct knobs knobs;
 struct object *objects;
+struct ibv_device device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "scripted0"};
 static struct ibv_gid_entry gids[GIDS];
 static char complaint[256];
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -33,7 +34,7 @@ void script_reset(void)
 #define DEFAULT(name, value) .name = value,
 	knobs = (struct knobs){KNOBS(DEFAULT)};
 	objects = NULL;
-	complaint[0] = 0;
+	complaint[0] = device.dev_path[0] = 0;
 	memset(gids, 0, sizeof gids);
 	gids[0].gid = (union ibv_gid){.raw = {0xfe, 0x80, [15] = 1}};
 }
@@ -50,6 +51,7 @@ void script_gid(int index, const union ibv_gid *gid, uint32_t type)
 	gids[index] = (struct ibv_gid_entry){.gid = *gid, .gid_index = index, .port_num = 1, .gid_type = type};
 }
 
+void script_folder(const char *path) { snprintf(device.dev_path, sizeof device.dev_path, "%s", path); }
 const char *script_complaint(void) { LOCKED; return complaint; }
 const struct ibv_qp_attr *script_attributes(struct qp *qp) { return &qp->attributes; }
 const struct ibv_ah_attr *script_route(struct ah *ah) { return &ah->route; }
@@ -67,7 +69,7 @@ void script_touch_regions(void)
 
 // The life of an object.
 
-static void *make(enum kind kind, size_t size, void *a, void *b, void *c, void *d)
+void *make(enum kind kind, size_t size, void *a, void *b, void *c, void *d)
 {
 	if (strikes(&knobs.create_countdown))
 		return errno = ENOSPC, NULL;
@@ -85,7 +87,7 @@ static void *make(enum kind kind, size_t size, void *a, void *b, void *c, void *
 #define ONLY(parent) parent, NULL, NULL, NULL
 
 // Takes `self` off the list, for the caller to free. An object whose destroy failed once always fails.
-static int unlist(void *self, void *known_as)
+int unlist(void *self, void *known_as)
 {
 	struct object **link = &objects;
 	for (struct object *child = objects; child; child = child->next)
@@ -156,11 +158,17 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	LOCKED;
 	MAKE(struct ibv_mw, mw, WINDOW, ONLY(pd));
-	*mw = (struct ibv_mw){.context = pd->context, .pd = pd, .rkey = last_key += 256, .type = type};
+	*mw = (struct ibv_mw){.context = pd->context, .pd = pd, .rkey = knobs.window_key ?: (last_key += 256), .type = type};
 	return mw;
 }
 
-static int dealloc_mw(struct ibv_mw *mw) { LOCKED; UNLIST(mw); return free(mw), 0; }
+static int dealloc_mw(struct ibv_mw *mw)
+{
+	LOCKED;
+	REQUIRE(!is_being_bound(mw));
+	UNLIST(mw);
+	return free(mw), 0;
+}
 
 // Completion queues.
 
@@ -200,6 +208,8 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 int ibv_resize_cq(struct ibv_cq *cq, int size)
 {
 	LOCKED;
+	if (strikes(&knobs.create_countdown))
+		return ENOSPC;
 	return REQUIRE(size >= ((struct cq *)cq)->entries.length) ? (cq->cqe = size, 0) : -EINVAL;
 }
 
@@ -238,8 +248,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 		return errno = EINVAL, NULL;
 	if (wanted->cap.max_inline_data > knobs.most_inline)
 		wanted->cap.max_inline_data = knobs.most_inline;
-	REQUIRE(wanted->cap.max_send_sge <= MOST_SEGMENTS && wanted->cap.max_recv_sge <= MOST_SEGMENTS);
+	REQUIRE(wanted->cap.max_send_sge <= knobs.segments && wanted->cap.max_recv_sge <= knobs.segments);
 	MAKE(struct qp, qp, PAIR, pd, wanted->send_cq, wanted->recv_cq, wanted->srq);
+	knobs.newest_pair = (intptr_t)qp;
 	qp->cap = wanted->cap;
 	qp->ex.qp_base = (struct ibv_qp){
 		.context = pd->context, .qp_context = wanted->qp_context, .pd = pd, .send_cq = wanted->send_cq,
@@ -264,7 +275,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp) { return ((struct qp *)qp)->extended ? (void *)qp : NULL; }
 
 // The attributes that ibv_modify_qp(3) requires for a step.
-static int required(enum ibv_qp_type type, enum ibv_qp_state to)
+int required(enum ibv_qp_type type, enum ibv_qp_state to)
 {
 	bool datagram = type == IBV_QPT_UD, reliable = type == IBV_QPT_RC;
 	switch (to) {
@@ -295,8 +306,9 @@ int ibv_modify_qp(struct ibv_qp *base, struct ibv_qp_attr *to, int mask)
 	if (!REQUIRE((mask & ~optional) == (IBV_QP_STATE | required(base->qp_type, to->qp_state))))
 		return EINVAL;
 	if (to->qp_state == IBV_QPS_ERR)
-		return stop(qp), 0;
-	if (!REQUIRE(to->qp_state == base->state + 1) || strikes(&knobs.create_countdown))
+		return knobs.refuses_stop ? EIO : (stop(qp), 0);
+	bool stays_initialised = to->qp_state == IBV_QPS_INIT && base->state == IBV_QPS_INIT;
+	if (!REQUIRE(to->qp_state == base->state + 1 || stays_initialised) || strikes(&knobs.create_countdown))
 		return ENOSPC;
 	base->state = to->qp_state;
 #define TAKE(flag, field) if (mask & IBV_QP_##flag) qp->attributes.field = to->field
@@ -341,20 +353,6 @@ int ibv_destroy_qp(struct ibv_qp *base)
 	return purge(qp), discard(&qp->sends), discard(&qp->receives), free(qp), 0;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
-{
-	LOCKED;
-	EACH(struct qp, qp, PAIR)
-		if (qp->ex.qp_base.context == context && qp->last_receive_reached) {
-			qp->last_receive_reached = false, qp->unacknowledged++;
-			*event = (struct ibv_async_event){.element.qp = &qp->ex.qp_base, IBV_EVENT_QP_LAST_WQE_REACHED};
-			return eventfd_read(context->async_fd, &(eventfd_t){0});
-		}
-	return errno = EAGAIN, -1;
-}
-
-void ibv_ack_async_event(struct ibv_async_event *event) { LOCKED; ((struct qp *)event->element.qp)->unacknowledged--; }
-
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *wanted)
 {
 	LOCKED;
@@ -380,6 +378,13 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *route)
 	return &ah->base;
 }
 
+// No sender can be answered.
+int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *completion, struct ibv_grh *header,
+			struct ibv_ah_attr *route)
+{
+	return -1;
+}
+
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	LOCKED;
@@ -394,9 +399,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
 {
 	*attributes = (struct ibv_device_attr){
 		.fw_ver = "1.0", .vendor_id = knobs.vendor, .max_mr_size = ~0ul, .max_qp = 1024, .max_qp_wr = 1024,
-		.max_sge = MOST_SEGMENTS, .max_sge_rd = MOST_SEGMENTS, .max_cqe = 4096, .max_mr = 1024,
+		.max_sge = knobs.segments, .max_sge_rd = knobs.read_segments, .max_cqe = 4096, .max_mr = 1024,
 		.max_qp_rd_atom = knobs.incoming_reads, .max_qp_init_rd_atom = knobs.outgoing_reads,
-		.atomic_cap = IBV_ATOMIC_HCA, .max_srq = 16, .max_srq_wr = 1024, .max_mcast_grp = 16, .phys_port_cnt = 1,
+		.atomic_cap = knobs.atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+		.max_srq = 16, .max_srq_wr = 1024, .max_mcast_grp = 16, .phys_port_cnt = 1,
 		.device_cap_flags = knobs.windows ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0,
 	};
 	return 0;
@@ -462,7 +468,6 @@ int ibv_close_device(struct ibv_context *context)
 
 struct ibv_device **ibv_get_device_list(int *count)
 {
-	static struct ibv_device device = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "scripted0"};
 	if (strikes(&knobs.create_countdown))
 		return errno = ENOSPC, NULL;
 	struct ibv_device **list = calloc(2, sizeof *list);
@@ -470,4 +475,5 @@ struct ibv_device **ibv_get_device_list(int *count)
 }
 
 void ibv_free_device_list(struct ibv_device **list) { free(list); }
+int ibv_get_device_index(struct ibv_device *device) { return 0; }
 __be64 ibv_get_device_guid(struct ibv_device *device) { return 1; }

@@ -84,6 +84,15 @@ bool in_use(uint32_t local_key, struct ibv_ah *address)
 	return used;
 }
 
+bool is_being_bound(struct ibv_mw *window)
+{
+	EACH(struct qp, qp, PAIR)
+		for (struct work *work = qp->sends.first; work; work = work->next)
+			if (work->window == window && qp->ex.qp_base.state != IBV_QPS_ERR)
+				return true;
+	return false;
+}
+
 // Completing.
 
 static void report(struct qp *qp, struct work *work, uint32_t status)
@@ -143,6 +152,13 @@ void stop(struct qp *qp)
 	flush_if_stopped(qp);
 }
 
+void flush_shared_receive(struct qp *qp)
+{
+	struct work *work = pop(&((struct srq *)qp->ex.qp_base.srq)->receives);
+	if (work)
+		report(qp, work, IBV_WC_WR_FLUSH_ERR);
+}
+
 // Carries out the oldest request, which reads as bytes of `fill`. Returns its status, or -1 if there is none.
 int64_t script_execute(struct qp *qp, uint32_t status, uint8_t fill, struct request *seen)
 {
@@ -177,8 +193,13 @@ int64_t script_deliver(struct qp *qp, uint32_t status, uint8_t fill, uint32_t le
 		return -1;
 	status = stopped ? IBV_WC_WR_FLUSH_ERR : length > work->request.length ? IBV_WC_LOC_LEN_ERR : status;
 	memset(work->request.data, fill, LONGEST_DATA);
+	if (knobs.receive_bytes && REQUIRE(length <= LONGEST_DATA))
+		memcpy(work->request.data, (void *)knobs.receive_bytes, length);
 	place(work, length, !status);
-	work->completion = (struct ibv_wc){.opcode = IBV_WC_RECV, .byte_len = claimed, .src_qp = 77, .slid = 9};
+	work->completion = (struct ibv_wc){
+		.opcode = knobs.receive_opcode, .wc_flags = knobs.receive_flags, .imm_data = knobs.receive_word,
+		.byte_len = claimed, .src_qp = 77, .slid = 9,
+	};
 	report(qp, work, status);
 	if (status)
 		stop(qp);
@@ -220,7 +241,7 @@ static struct work *take(struct cq *cq)
 	return work;
 }
 
-static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
+static int take_many(struct ibv_cq *cq, int room, struct ibv_wc *completions)
 {
 	LOCKED;
 	if (strikes(&knobs.poll_countdown))
@@ -228,6 +249,14 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
 	int count = 0;
 	for (struct work *work; count < room && (work = take(CQ(cq))); free(work))
 		completions[count++] = work->completion;
+	return count;
+}
+
+static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
+{
+	reach(BEFORE_POLL);
+	int count = take_many(cq, room, completions);
+	reach(AFTER_POLL);
 	return count;
 }
 
@@ -254,8 +283,14 @@ static void end_poll(struct ibv_cq_ex *ex)
 	leave(&(int){1});
 }
 
+// A completion with an error has only its id, status, vendor error and queue pair number.
+static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *ex)
+{
+	REQUIRE(ex->status == IBV_WC_SUCCESS);
+	return CQ(ex)->current->completion.opcode;
+}
+
 #define READER(name, type, field) static type name(struct ibv_cq_ex *ex) { return CQ(ex)->current->field; }
-READER(read_opcode, enum ibv_wc_opcode, completion.opcode)
 READER(read_vendor_err, uint32_t, completion.vendor_err)
 READER(read_wc_flags, unsigned, completion.wc_flags)
 READER(read_byte_len, uint32_t, completion.byte_len)
@@ -347,6 +382,8 @@ static int post_send(struct ibv_qp *base, struct ibv_send_wr *wr, struct ibv_sen
 			request->remote_address = wr->wr.rdma.remote_addr, request->remote_key = wr->wr.rdma.rkey;
 		if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM || wr->opcode == IBV_WR_SEND_WITH_IMM)
 			request->word = be32toh(wr->imm_data);
+		if (wr->opcode == IBV_WR_BIND_MW)
+			work->window = wr->bind_mw.mw;
 		REQUIRE(knobs.windows || (wr->opcode != IBV_WR_BIND_MW && wr->opcode != IBV_WR_LOCAL_INV));
 		for (int i = 0; i < wr->num_sge; i++)
 			if (wr->send_flags & IBV_SEND_INLINE)
@@ -432,7 +469,8 @@ BUILDER(wr_set_ud_addr, struct ibv_ah *ah, uint32_t number, uint32_t key) { QP(e
 // There is no compare-and-swap here, so that request has to find the other way.
 void install_batches(struct ibv_qp_ex *ex, uint64_t operations)
 {
-	ex->wr_start = wr_start, ex->wr_complete = wr_complete, ex->wr_set_sge = wr_set_sge;
+	ex->wr_start = wr_start, ex->wr_complete = wr_complete;
+	ex->wr_set_sge = knobs.sets_segments ? wr_set_sge : NULL;
 	ex->wr_set_inline_data = wr_set_inline_data, ex->wr_set_ud_addr = wr_set_ud_addr;
 	OFFER(operations, IBV_QP_EX_WITH_SEND, wr_send);
 	OFFER(operations, IBV_QP_EX_WITH_SEND_WITH_IMM, wr_send_imm);

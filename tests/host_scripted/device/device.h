@@ -4,6 +4,7 @@
 // breaks a rule of libibverbs.
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -11,17 +12,27 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 
 // What a test can set or read by name, with the defaults. A countdown is off while it is negative.
 #define KNOBS(X) \
 	X(vendor, 0x02c9) X(extended, 1) X(windows, 1) X(timestamps, 1) X(on_demand, 1) X(dma_buf, 1) \
+	X(atomics, 1) X(sets_segments, 1) X(segments, MOST_SEGMENTS) X(read_segments, MOST_SEGMENTS) \
 	X(incoming_reads, 16) X(outgoing_reads, 16) X(most_inline, 64) \
 	X(clamps_inline, 0)     /* hns */ \
 	X(stamps_hide_lid, 0)   /* mlx4 */ \
 	X(keeps_completions, 0) /* Soft-RoCE */ \
 	X(slow_flush, 0)        /* a stopped queue pair flushes only as the test tells it to */ \
+	X(refuses_stop, 0)      /* a queue pair cannot be stopped */ \
+	X(window_key, 0)        /* the key of every new window, or 0 for a fresh one each time */ \
+	X(last_receive_lag, 0)  /* reads of the events until a stopped queue pair ends one more shared receive */ \
+	X(unknown_events, 0)    /* how many events of a kind from the future are waiting */ \
+	X(receive_opcode, IBV_WC_RECV) X(receive_flags, 0) X(receive_word, 0) /* of the next deliveries */ \
+	X(receive_bytes, 0)     /* the address of what they carry, or 0 for a fill */ \
+	X(peer_depth, 16) X(peer_message_size, 4096) /* in the handshake of a connection's peer */ \
+	X(newest_pair, 0) X(newest_id, 0) X(accepted, 0) X(device_lists, 0) \
 	X(link_layer, IBV_LINK_LAYER_INFINIBAND) X(lid, 7) X(mtu, IBV_MTU_4096) X(needs_grh, 0) \
 	X(longest, 1 << 30) X(pkey0, 0xffff) X(pkey1, 0) \
 	X(create_countdown, -1) X(destroy_countdown, -1) X(poll_countdown, -1) \
@@ -34,6 +45,7 @@ enum { MOST_SEGMENTS = 4, LONGEST_DATA = 256, SCATTERED = 64, GIDS = 8 };
 
 #define FIELD(name, value) int64_t name;
 extern struct knobs { KNOBS(FIELD) } knobs;
+extern struct ibv_device device;
 
 // A request, as the test sees it when it is carried out.
 struct request {
@@ -49,6 +61,7 @@ struct work {
 	int count;
 	struct ibv_sge list[MOST_SEGMENTS];
 	struct ibv_ah *address;
+	struct ibv_mw *window;
 	// From when it is in a completion queue.
 	struct ibv_wc completion;
 	struct qp *pair;
@@ -82,11 +95,19 @@ struct qp {
 	long unacknowledged, groups;
 };
 
-enum kind { CONTEXT, DOMAIN, REGION, WINDOW, CHANNEL, QUEUE, PAIR, SHARED, ADDRESS };
+enum kind { CONTEXT, DOMAIN, REGION, WINDOW, CHANNEL, QUEUE, PAIR, SHARED, ADDRESS, EVENT_CHANNEL, ID };
 extern struct object { struct object *next; enum kind kind; void *self, *parents[4]; bool stuck; } *objects;
 #define EACH(type, name, wanted) \
 	for (struct object *o = objects; o; o = o->next) \
 		for (type *name = o->self; name && o->kind == wanted; name = NULL)
+
+// Makes a zeroed object with up to four parents, or takes one off the list. Either can be scripted to fail.
+void *make(enum kind kind, size_t size, void *a, void *b, void *c, void *d);
+int unlist(void *self, void *known_as);
+
+// Where a test can run code of its own inside a call. `reach` is called without the lock.
+enum moment { BEFORE_POLL, AFTER_POLL, AFTER_CONNECTION_EVENT };
+void reach(enum moment moment);
 
 // One lock for everything, which a batch or an extended poll holds from its start to its end.
 int enter(const char *call);
@@ -101,7 +122,10 @@ static inline bool strikes(int64_t *countdown) { return *countdown >= 0 && (*cou
 void install_data_path(struct ibv_context_ops *ops);
 void install_batches(struct ibv_qp_ex *ex, uint64_t operations);
 void install_extended_poll(struct ibv_cq_ex *ex, uint64_t fields);
+int required(enum ibv_qp_type type, enum ibv_qp_state to);
 void stop(struct qp *qp);
+void flush_shared_receive(struct qp *qp);
+bool is_being_bound(struct ibv_mw *window);
 void discard(struct list *list);
 void purge(struct qp *qp);
 bool in_use(uint32_t local_key, struct ibv_ah *address);
