@@ -3,31 +3,21 @@
 //!
 //! | To | Start at |
 //! |---|---|
+//! | learn RDMA, or this crate's words for it | the [`guide`] and the [`glossary`] |
 //! | connect two programs, as with TCP | [`net`], or `tokio` with that feature |
-//! | post and poll by yourself | [`QueuePair`], then [`CompletionQueue`] |
+//! | post and poll by yourself | [`queue`], then [`request`] and [`completion`] |
 //! | connect your own queue pairs by IP address | [`cm`] |
+//! | open an adapter, and register memory | [`device`], [`memory`] |
 //! | find the wrapper of a C call | the search box: C names are aliases |
 //! | ask why RDMA does not work here | [`host`], or the program `rdma-doctor` |
 //!
-//! # Who may touch the bytes
-//!
-//! The adapter reads and writes memory behind the compiler's back, so ownership says whose turn it is.
-//!
-//! | Type | The program | The adapter |
-//! |---|---|---|
-//! | [`MemoryRegion`], [`Buffer`] | reads and writes | nothing |
-//! | a [`Buffer`] moved into a queue | nothing, until it comes back in a [`Done`] | reads or writes |
-//! | [`Frozen`] | reads | reads |
-//! | [`Exposed`] for [`ReadOnly`] | reads | peers read |
-//! | any other [`Exposed`] | copies in and out | peers write at any time |
-//! | a [`Loan`] | nothing, until it is reclaimed | one peer reads or writes |
-//! | [`DeviceMemory`] | nothing | reads and writes |
+//! The items of [`device`], [`memory`], [`request`], [`queue`], [`completion`] and [`error`] are also at
+//! the crate's root. `use safe_rdma::prelude::*` imports them all.
 //!
 //! # One write, from start to end
 //!
 //! ```
-//! use safe_rdma::{Buffer, CompletionQueue, Context, MemoryRegion, ProtectionDomain};
-//! use safe_rdma::{QueuePair, Scratch, Write, WriteOnly};
+//! use safe_rdma::prelude::*;
 //! use std::time::Duration;
 //!
 //! let context = Context::open_default()?;
@@ -57,6 +47,11 @@
 //! ```
 //!
 //! With no adapter, `rdma-lab` runs any program, this one too, on the kernel's Soft-RoCE in a guest.
+//!
+//! # The manual
+//!
+//! The package's folder `docs` has the pages on safety, performance, connections, storage,
+//! troubleshooting and `rdma-lab`.
 //!
 //! # Compatibility
 //!
@@ -90,21 +85,29 @@ mod support;
 #[cfg(feature = "verbs")]
 pub mod cm;
 #[cfg(feature = "verbs")]
-mod completion;
+pub mod completion;
 #[cfg(feature = "verbs")]
-mod device;
+pub mod device;
 #[cfg(feature = "verbs")]
-mod error;
+pub mod error;
+#[cfg(feature = "verbs")]
+mod inflight;
 #[cfg(feature = "verbs")]
 mod interop;
 #[cfg(feature = "verbs")]
-mod memory;
+pub mod memory;
 #[cfg(feature = "verbs")]
 pub mod net;
 #[cfg(feature = "verbs")]
 mod parent;
 #[cfg(feature = "verbs")]
-mod queue;
+mod post;
+#[cfg(feature = "verbs")]
+pub mod prelude;
+#[cfg(feature = "verbs")]
+pub mod queue;
+#[cfg(feature = "verbs")]
+pub mod request;
 #[cfg(feature = "verbs")]
 pub mod sys;
 #[cfg(feature = "tokio")]
@@ -113,15 +116,30 @@ pub mod tokio;
 with_verbs! {
     pub use completion::*;
     pub use device::*;
-    pub use error::{Error, ErrorKind, Outcome, Rejected, Result, Status};
+    pub use error::*;
     pub use memory::*;
     pub use parent::Parent;
     pub use queue::*;
+    pub use request::*;
 }
 
-#[cfg(all(doctest, feature = "verbs"))]
+// A link's first definition counts, so these replace the guide's own, which lead to files.
+#[cfg(all(any(doc, doctest), feature = "verbs"))]
+#[doc = "[connections]: crate::net
+[glossary]: crate::glossary
+[lab]: crate#the-manual
+[performance]: crate#the-manual
+[readme]: crate::net
+[safety]: crate#the-manual
+[storage]: crate#the-manual
+[troubleshooting]: crate#the-manual
+"]
 #[doc = include_str!("../docs/guide.md")]
-struct Guide;
+pub mod guide {}
+
+#[cfg(all(any(doc, doctest), feature = "verbs"))]
+#[doc = include_str!("../docs/glossary.md")]
+pub mod glossary {}
 
 #[cfg(all(doctest, feature = "verbs"))]
 #[doc = include_str!("../README.md")]

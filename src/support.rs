@@ -1,6 +1,7 @@
 //! Small helpers that every layer uses.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 /// A `tracing` event, when that feature is on. Never used on the posting or polling path.
 macro_rules! trace {
@@ -67,3 +68,21 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[cold]
 #[inline(always)]
 pub(crate) fn unlikely() {}
+
+/// The end of a wait. A timeout too long for the clock never ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        Self(Instant::now().checked_add(timeout))
+    }
+
+    pub(crate) fn left(self) -> Duration {
+        self.0.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn passed(self) -> bool {
+        self.left().is_zero()
+    }
+}

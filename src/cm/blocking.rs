@@ -5,17 +5,21 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use super::id::NewPair;
-use super::{CmEventKind, CmId, ConnectRequest, EventChannel, explain, lookup};
+use super::channel::EventChannel;
+use super::event::CmEventKind;
+use super::explain;
+use super::handshake::NewPair;
+use super::id::CmId;
+use super::lookup::lookup;
+use super::request::ConnectRequest;
+use crate::device::quirks::PRESENCE_CHECK;
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::queue::{Done, QueuePair};
-use crate::support::lock;
-use crate::sys::{self, Deadline};
+use crate::support::{Deadline, lock};
+use crate::sys;
 
 /// The most that Linux allows by default.
 const BACKLOG: usize = 1024;
-/// How often a waiting listener checks that its device is still there.
-pub(crate) const DEVICE_CHECK: Duration = Duration::from_secs(1);
 
 impl CmId {
     /// Makes an id with a channel of its own, as the blocking calls need.
@@ -24,7 +28,7 @@ impl CmId {
     /// Those of [`EventChannel::new`].
     pub fn standalone() -> Result<Self> {
         let mut id = Self::new(&EventChannel::new()?, 0)?;
-        id.alone = true;
+        id.standalone = true;
         Ok(id)
     }
 
@@ -109,16 +113,16 @@ impl CmId {
     }
 
     pub(crate) fn poll_request(&self, timeout: Duration) -> Result<Option<ConnectRequest>> {
-        self.check_alone()?;
+        self.check_standalone()?;
         let removed = || explain::device_removed().with_operation("accept a connection");
         // Two threads take turns, so that none reads an event of a request that the other has yet to move.
         let deadline = Deadline::after(timeout);
         loop {
-            let turn = lock(&self.channel().0.turn);
+            let turn = lock(&self.channel().0.accepting);
             match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
                 Some(CmEventKind::Request(mut request)) => {
                     request.id_mut().move_to(&EventChannel::new()?)?;
-                    request.id_mut().alone = true;
+                    request.id_mut().standalone = true;
                     return Ok(Some(request));
                 }
                 Some(CmEventKind::DeviceRemoved) => return Err(removed()),
@@ -127,7 +131,7 @@ impl CmId {
                 None if deadline.passed() => return Ok(None),
                 None => drop(turn),
             }
-            sys::wait_readable([self.channel().as_fd()], deadline.left().min(DEVICE_CHECK))
+            sys::wait_readable([self.channel().as_fd()], deadline.left().min(PRESENCE_CHECK))
                 .map_err(|error| Error::os("accept a connection", &error))?;
         }
     }
@@ -149,8 +153,8 @@ impl CmId {
         })
     }
 
-    fn check_alone(&self) -> Result<()> {
-        if self.alone {
+    fn check_standalone(&self) -> Result<()> {
+        if self.standalone {
             return Ok(());
         }
         Err(Error::invalid("wait for an id's event", "its channel may hold the events of other ids")
@@ -159,7 +163,7 @@ impl CmId {
 
     /// Waits for the event that `wanted` accepts; `None` when the time is up.
     fn expect<T>(&self, deadline: Deadline, wanted: impl Fn(CmEventKind) -> Option<T>) -> Result<Option<T>> {
-        self.check_alone()?;
+        self.check_standalone()?;
         while let Some(event) = self.channel().next_event(deadline.left())? {
             match event.kind {
                 CmEventKind::Failed(error) => return Err(error),

@@ -1,6 +1,7 @@
+//! What happens to an id.
 #![forbid(unsafe_code)]
 
-use super::ConnectRequest;
+use super::request::ConnectRequest;
 use crate::error::Error;
 
 /// Something that happened to an id. It is a copy, already acknowledged, so no drop waits for it.

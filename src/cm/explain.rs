@@ -4,10 +4,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::{fs, io};
 
-use super::address::local_addresses;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind};
-use crate::host::{Code, Host, Interface};
+use crate::host::{Code, Host, Interface, printable};
+use crate::sys;
 
 /// The InfiniBand connection manager's reasons for a refusal.
 const TIMED_OUT: i32 = 4;
@@ -53,7 +53,8 @@ struct Network {
 impl Network {
     fn read() -> Self {
         let rdma = Host::current().rdma_interfaces().into_iter().map(|interface| interface.name).collect();
-        Self { all: local_addresses(), rdma }
+        let all = sys::local_addresses().into_iter().map(|(name, ip)| (printable(&name), ip)).collect();
+        Self { all, rdma }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {

@@ -1,26 +1,27 @@
+//! An id: its key, its addresses and its device. `handshake` connects it.
+
 use std::ffi::c_int;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
-use std::{fmt, io, mem};
+use std::{fmt, mem};
 
-use super::address::{self, RawAddress};
-use super::{EventChannel, MAX_CONNECT_DATA, explain};
+use super::channel::EventChannel;
+use super::explain;
 use crate::device::{Context, ContextCore};
-use crate::error::{Error, ErrorKind, Rejected, Result, at_most};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::ProtectionDomain;
 use crate::parent::Parent;
-use crate::queue::{Done, QueuePair, QueuePairBuilder, Reliable, Unconnected, timeout_code};
+use crate::queue::{QueuePair, QueuePairBuilder, timeout_code};
 use crate::support::lock;
-use crate::sys;
+use crate::sys::{self, Rdmacm};
 
-pub(super) type NewPair<'pd> = QueuePair<'pd, Reliable, Unconnected>;
-
-/// In an id's context pointer, above its key: it asked for the connection.
+// An id's context pointer holds its key in the low 32 bits, and these flags above.
+/// It asked for the connection.
 const ACTIVE: usize = 1 << 32;
-/// Likewise: an event has said that its device is being removed.
+/// An event has said that its device is being removed.
 const REMOVED: usize = 1 << 33;
 
 /// A listener, or one end of a connection: the RDMA counterpart of a socket.
@@ -33,7 +34,7 @@ pub struct CmId {
     raw: NonNull<sys::rdma_cm_id>,
     channel: EventChannel,
     /// Whether the channel was made for this id alone.
-    pub(super) alone: bool,
+    pub(super) standalone: bool,
 }
 
 // SAFETY: an id belongs to no thread, and its channel's lock orders its uses.
@@ -45,36 +46,36 @@ unsafe impl Sync for CmId {}
 ///
 /// # Safety
 /// `id` is live, and its channel's lock is held.
-pub(super) unsafe fn label(id: *mut sys::rdma_cm_id) -> (u32, bool) {
+pub(super) unsafe fn key_and_role(id: *mut sys::rdma_cm_id) -> (u32, bool) {
     // SAFETY: the caller's promise.
-    let label = unsafe { (*id).context.addr() };
-    (label as u32, label & ACTIVE != 0)
+    let context = unsafe { (*id).context.addr() };
+    (context as u32, context & ACTIVE != 0)
 }
 
 /// # Safety
-/// As for [`label`].
+/// As for [`key_and_role`].
 pub(super) unsafe fn peer_addr(id: *mut sys::rdma_cm_id) -> Option<SocketAddr> {
     // SAFETY: the caller's promise; the id has room for an address of any family.
-    unsafe { address::read((&raw const (*id).route.addr.__bindgen_anon_2).cast()) }
+    unsafe { sys::read_address((&raw const (*id).route.addr.__bindgen_anon_2).cast()) }
         .filter(|peer| peer.port() != 0)
 }
 
 /// # Safety
-/// As for [`label`].
+/// As for [`key_and_role`].
 pub(super) unsafe fn note_removal(id: *mut sys::rdma_cm_id) {
     // SAFETY: the caller's promise; the field is the program's to use.
-    unsafe { (*id).context = (*id).context.map_addr(|label| label | REMOVED) }
+    unsafe { (*id).context = (*id).context.map_addr(|context| context | REMOVED) }
 }
 
 /// What librdmacm knows of the device that an id is on.
-struct Place {
-    name: String,
+pub(super) struct IdDevice {
+    pub(super) name: String,
     /// The kernel's number, which tells a device from an earlier one of the same name.
     index: c_int,
     /// In sysfs.
     folder: PathBuf,
     port: u8,
-    iwarp: bool,
+    pub(super) iwarp: bool,
 }
 
 fn milliseconds(timeout: Duration) -> c_int {
@@ -90,11 +91,16 @@ impl CmId {
     /// If the kernel has no memory for it.
     #[doc(alias = "rdma_create_id")]
     pub fn new(channel: &EventChannel, key: u32) -> Result<Self> {
-        let (mut raw, label) = (ptr::null_mut(), ptr::without_provenance_mut(key as usize));
+        let (mut raw, context) = (ptr::null_mut(), ptr::without_provenance_mut(key as usize));
         let _calls = lock(&channel.0.calls);
         // SAFETY: the channel is live and locked. On success the id is new, and has no queue pair.
         unsafe {
-            let made = sys::check(sys::rdma_create_id(channel.as_raw(), &mut raw, label, sys::RDMA_PS_TCP));
+            let made = sys::check(channel.rdmacm().rdma_create_id(
+                channel.as_raw(),
+                &mut raw,
+                context,
+                sys::RDMA_PS_TCP,
+            ));
             let raw = made
                 .and_then(|()| sys::create(|| raw))
                 .map_err(|error| Error::os("make a connection id", &error))?;
@@ -105,13 +111,18 @@ impl CmId {
     /// # Safety
     /// The invariant of `raw` holds.
     pub(super) unsafe fn adopt(raw: NonNull<sys::rdma_cm_id>, channel: EventChannel) -> Self {
-        Self { raw, channel, alone: false }
+        Self { raw, channel, standalone: false }
     }
 
     /// Gives `call` the id, which is live and which nothing else uses until it returns.
     pub(super) fn locked<T>(&self, call: impl FnOnce(*mut sys::rdma_cm_id) -> T) -> T {
         let _calls = lock(&self.channel.0.calls);
         call(self.as_raw())
+    }
+
+    /// The table for calls on it.
+    pub(super) fn rdmacm(&self) -> &'static Rdmacm {
+        self.channel.rdmacm()
     }
 
     /// The channel that its events arrive on.
@@ -122,15 +133,20 @@ impl CmId {
     /// The number that its events carry. The id of a request starts with its listener's.
     pub fn key(&self) -> u32 {
         // SAFETY: `locked` meets the condition.
-        self.locked(|id| unsafe { label(id) }).0
+        self.locked(|id| unsafe { key_and_role(id) }).0
     }
 
     /// Changes the number that its events carry.
     pub fn set_key(&mut self, key: u32) {
-        self.relabel(|label| label & (ACTIVE | REMOVED) | key as usize);
+        self.change_context(|context| context & (ACTIVE | REMOVED) | key as usize);
     }
 
-    fn relabel(&self, change: impl FnOnce(usize) -> usize) {
+    /// Notes that it asks for the connection.
+    pub(super) fn mark_active(&self) {
+        self.change_context(|context| context | ACTIVE);
+    }
+
+    fn change_context(&self, change: impl FnOnce(usize) -> usize) {
         // SAFETY: `locked` gives a live id, and the field is the program's to use.
         self.locked(|id| unsafe {
             (*id).context = ptr::without_provenance_mut(change((*id).context.addr()))
@@ -152,18 +168,20 @@ impl CmId {
         both.sort_by_key(|core| Arc::as_ptr(core));
         let calls = both.map(|core| lock(&core.calls));
         // SAFETY: both channels are live and locked, so no event is unacknowledged and the call does not wait.
-        let moved = sys::check(unsafe { sys::rdma_migrate_id(self.as_raw(), channel.as_raw()) });
+        let moved = sys::check(unsafe { self.rdmacm().rdma_migrate_id(self.as_raw(), channel.as_raw()) });
         drop(calls);
         moved.map_err(|error| Error::os("move an id to another channel", &error))?;
-        (self.channel, self.alone) = (channel.clone(), false);
+        (self.channel, self.standalone) = (channel.clone(), false);
         Ok(())
     }
 
     fn set_option(&self, name: u32, mut value: u8, operation: &'static str) -> Result<()> {
         let (level, value) = (sys::RDMA_OPTION_ID as c_int, (&raw mut value).cast());
         // SAFETY: `locked` gives a live id, and the one byte outlives the call.
-        self.locked(|id| sys::check(unsafe { sys::rdma_set_option(id, level, name as c_int, value, 1) }))
-            .map_err(|error| Error::os(operation, &error))
+        self.locked(|id| {
+            sys::check(unsafe { self.rdmacm().rdma_set_option(id, level, name as c_int, value, 1) })
+        })
+        .map_err(|error| Error::os(operation, &error))
     }
 
     /// Sets the type of service: on RoCE v2, the IP header's DSCP and ECN byte. Do so before the
@@ -199,10 +217,12 @@ impl CmId {
     /// If the address is in use, is not this host's, or has no RDMA device behind it.
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&mut self, address: SocketAddr) -> Result<()> {
-        let mut raw = RawAddress::new(address);
+        let raw = sys::socket_address(address);
         // SAFETY: `locked` gives a live id, and the address outlives the call.
-        self.locked(|id| sys::check(unsafe { sys::rdma_bind_addr(id, raw.as_ptr()) }))
-            .map_err(|error| explain::bind(address, &error))
+        self.locked(|id| {
+            sys::check(unsafe { self.rdmacm().rdma_bind_addr(id, raw.as_ptr().cast_mut().cast()) })
+        })
+        .map_err(|error| explain::bind(address, &error))
     }
 
     /// Takes requests from now on, with up to `backlog` of them waiting to be read.
@@ -216,7 +236,7 @@ impl CmId {
         let address = self.local_addr().ok_or_else(|| Error::invalid("listen", "the id is not bound"))?;
         self.locked(|id| {
             // SAFETY: `locked` gives a live id.
-            sys::check(unsafe { sys::rdma_listen(id, backlog.try_into().unwrap_or(c_int::MAX)) })
+            sys::check(unsafe { self.rdmacm().rdma_listen(id, backlog.try_into().unwrap_or(c_int::MAX)) })
         })
         .map_err(|error| explain::bind(address, &error))
     }
@@ -232,11 +252,16 @@ impl CmId {
         if peer.port() == 0 {
             return Err(Error::invalid(explain::connecting_to(Some(peer)), "nobody can listen on port 0"));
         }
-        let mut raw = RawAddress::new(peer);
+        let raw = sys::socket_address(peer);
         self.locked(|id| {
             // SAFETY: `locked` gives a live id, and the address outlives the call.
             sys::check(unsafe {
-                sys::rdma_resolve_addr(id, ptr::null_mut(), raw.as_ptr(), milliseconds(timeout))
+                self.rdmacm().rdma_resolve_addr(
+                    id,
+                    ptr::null_mut(),
+                    raw.as_ptr().cast_mut().cast(),
+                    milliseconds(timeout),
+                )
             })
         })
         .map_err(|error| explain::resolve(Some(peer), error.raw_os_error().unwrap_or(0)))
@@ -250,119 +275,25 @@ impl CmId {
     /// If the address has not been resolved.
     #[doc(alias = "rdma_resolve_route")]
     pub fn start_resolve_route(&mut self, timeout: Duration) -> Result<()> {
-        self.place("resolve a route")?;
+        self.device("resolve a route")?;
         // SAFETY: `locked` gives a live id, which has a device.
-        self.locked(|id| sys::check(unsafe { sys::rdma_resolve_route(id, milliseconds(timeout)) }))
+        self.locked(|id| sys::check(unsafe { self.rdmacm().rdma_resolve_route(id, milliseconds(timeout)) }))
             .map_err(|error| explain::resolve(self.peer_addr(), error.raw_os_error().unwrap_or(0)))
     }
 
-    /// Asks the peer for a connection to `pair`, with up to [`MAX_CONNECT_DATA`] bytes for it to look at.
-    ///
-    /// C: [`rdma_connect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_connect.3).
-    ///
-    /// # Errors
-    /// If the route has not been resolved, `pair` is on another device, or the data is too long.
-    #[doc(alias = "rdma_connect")]
-    pub fn start_connect(&mut self, pair: &NewPair<'_>, private_data: &[u8]) -> Result<()> {
-        const OPERATION: &str = "ask for a connection";
-        at_most(OPERATION, "the private data's length", private_data.len(), MAX_CONNECT_DATA)?;
-        let mut terms = self.terms(pair, private_data, (u8::MAX, u8::MAX), OPERATION)?;
-        self.advance(pair, &[sys::IBV_QPS_INIT])?;
-        self.relabel(|label| label | ACTIVE);
-        // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
-        self.locked(|id| sys::check(unsafe { sys::rdma_connect(id, &mut terms) }))
-            .map_err(|error| Error::os(explain::connecting_to(self.peer_addr()), &error))
-    }
-
-    /// Makes the queue pair of [`start_connect`](Self::start_connect) ready, once the peer has accepted.
-    ///
-    /// C: [`rdma_establish`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_establish.3.md).
-    ///
-    /// # Errors
-    /// If it has not. The queue pair is then closed, and its receives come back.
-    #[doc(alias = "rdma_establish", alias = "rdma_init_qp_attr")]
-    pub fn establish<'pd>(&mut self, pair: NewPair<'pd>) -> Result<QueuePair<'pd>, Rejected<Vec<Done>>> {
-        const OPERATION: &str = "establish a connection";
-        let outcome = self.place(OPERATION).and_then(|place| {
-            if place.iwarp {
-                return Ok(()); // The kernel has moved the queue pair.
-            }
-            self.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
-            // SAFETY: `locked` gives a live id.
-            self.locked(|id| sys::check(unsafe { sys::rdma_establish(id) }))
-                .map_err(|error| out_of_turn(OPERATION, &error))
-        });
-        pair.into_ready(outcome)
-    }
-
-    /// Tells the peer that the connection is over, or answers its word. Stop the queue pair too.
-    ///
-    /// C: [`rdma_disconnect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_disconnect.3).
-    ///
-    /// # Errors
-    /// If the id was never connected.
-    #[doc(alias = "rdma_disconnect")]
-    pub fn disconnect(&self) -> Result<()> {
-        // SAFETY: `locked` gives a live id.
-        self.locked(|id| sys::check(unsafe { sys::rdma_disconnect(id) }))
-            .map_err(|error| out_of_turn("disconnect", &error))
-    }
-
-    /// What to tell the peer about `pair`, with at most `reads` incoming and outgoing ones.
-    pub(super) fn terms(
-        &self,
-        pair: &NewPair<'_>,
-        data: &[u8],
-        reads: (u8, u8),
-        operation: &'static str,
-    ) -> Result<sys::rdma_conn_param> {
-        let (place, ours) = (self.place(operation)?, pair.terms());
-        let device = ours.domain.context().name();
-        if device != place.name {
-            return Err(Error::invalid(
-                operation,
-                format!("the peer is reached through {}, and the domain is on {device}", place.name),
-            )
-            .with_help("keep one domain for each device"));
-        }
-        let mut terms = sys::rdma_conn_param::default();
-        (terms.private_data, terms.private_data_len) = (data.as_ptr().cast(), data.len() as u8);
-        (terms.responder_resources, terms.initiator_depth) =
-            (ours.incoming_reads.min(reads.0), ours.outgoing_reads.min(reads.1));
-        (terms.retry_count, terms.rnr_retry_count, terms.flow_control) =
-            (ours.retries, ours.receiver_retries, 1);
-        (terms.srq, terms.qp_num) = (ours.shared_receives.into(), pair.number());
-        Ok(terms)
-    }
-
-    /// Takes `pair` through `states`, with the attributes that the kernel has agreed with the peer.
-    pub(super) fn advance(&self, pair: &NewPair<'_>, states: &[u32]) -> Result<()> {
-        const OPERATION: &str = "connect a queue pair";
-        // Old kernels set bits 21 to 24, which only they know.
-        const KERNEL_ONLY: u32 = 0xf << 21;
-        states.iter().try_for_each(|&state| {
-            let (mut attributes, mut mask) = (sys::ibv_qp_attr::default(), 0);
-            attributes.qp_state = state;
-            // SAFETY: `locked` gives a live id, and both values outlive the call.
-            self.locked(|id| sys::check(unsafe { sys::rdma_init_qp_attr(id, &mut attributes, &mut mask) }))
-                .map_err(|error| out_of_turn(OPERATION, &error))?;
-            pair.step(attributes, mask as u32 & !KERNEL_ONLY)
-        })
-    }
-
-    fn place(&self, operation: &'static str) -> Result<Place> {
+    pub(super) fn device(&self, operation: &'static str) -> Result<IdDevice> {
         // SAFETY: `locked` gives a live id, which keeps librdmacm's context and its device open.
-        let place = self.locked(|id| unsafe {
+        let device = self.locked(|id| unsafe {
             let device = (*id).verbs.as_ref()?.device;
-            Some(Place {
+            Some(IdDevice {
                 name: sys::text(&(*device).name),
-                index: sys::ibv_get_device_index(device),
+                index: self.rdmacm().ibv_get_device_index(device),
                 folder: sys::text(&(*device).dev_path).into(),
                 port: (*id).port_num,
                 iwarp: (*device).transport_type == sys::IBV_TRANSPORT_IWARP,
             })
         });
-        place.ok_or_else(|| {
+        device.ok_or_else(|| {
             Error::new(
                 ErrorKind::NoDevice,
                 operation,
@@ -380,14 +311,14 @@ impl CmId {
             return true;
         }
         // A process that has left sysfs behind, as by chroot, cannot tell.
-        self.place("").is_ok_and(|Place { folder, .. }| {
+        self.device("").is_ok_and(|IdDevice { folder, .. }| {
             matches!(folder.try_exists(), Ok(false)) && folder.parent().is_some_and(|parent| parent.exists())
         })
     }
 
     /// The name of its device, once it has one.
     pub fn device_name(&self) -> Option<String> {
-        self.place("").ok().map(|place| place.name)
+        self.device("").ok().map(|device| device.name)
     }
 
     /// Its device, open. All ids on one device give the same context; one that the program opened
@@ -397,16 +328,16 @@ impl CmId {
     /// [`NoDevice`](ErrorKind::NoDevice) while it has none, and those of [`Context::open`].
     pub fn context(&self) -> Result<Context> {
         static OPEN: Mutex<Vec<(c_int, Weak<ContextCore>)>> = Mutex::new(Vec::new());
-        let place = self.place("open an id's device")?;
+        let device = self.device("open an id's device")?;
         let mut open = lock(&OPEN);
         open.retain(|(_, core)| core.strong_count() > 0);
         let mut known =
-            open.iter().filter(|(index, _)| *index == place.index).filter_map(|(_, core)| core.upgrade());
-        if let Some(core) = known.find(|core| core.name() == place.name) {
+            open.iter().filter(|(index, _)| *index == device.index).filter_map(|(_, core)| core.upgrade());
+        if let Some(core) = known.find(|core| core.name() == device.name) {
             return Ok(Context { core });
         }
-        let context = Context::open(&place.name)?;
-        open.push((place.index, Arc::downgrade(&context.core)));
+        let context = Context::open(&device.name)?;
+        open.push((device.index, Arc::downgrade(&context.core)));
         Ok(context)
     }
 
@@ -415,7 +346,7 @@ impl CmId {
         &self,
         domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
     ) -> QueuePairBuilder<'pd> {
-        let port = self.place("").ok().map(|place| place.port).filter(|&port| port != 0);
+        let port = self.device("").ok().map(|device| device.port).filter(|&port| port != 0);
         port.into_iter().fold(QueuePair::builder(domain), QueuePairBuilder::port)
     }
 
@@ -425,7 +356,7 @@ impl CmId {
     #[doc(alias = "rdma_get_local_addr")]
     pub fn local_addr(&self) -> Option<SocketAddr> {
         // SAFETY: `locked` gives a live id, which has room for an address of any family.
-        self.locked(|id| unsafe { address::read((&raw const (*id).route.addr.__bindgen_anon_1).cast()) })
+        self.locked(|id| unsafe { sys::read_address((&raw const (*id).route.addr.__bindgen_anon_1).cast()) })
     }
 
     /// The peer's address, once it has one.
@@ -443,32 +374,19 @@ impl CmId {
     }
 }
 
-/// The kernel answers `EINVAL` to any step that does not fit the connection's state.
-pub(super) fn out_of_turn(operation: &'static str, error: &io::Error) -> Error {
-    match error.raw_os_error() {
-        errno @ Some(libc::EINVAL) => Error::new(
-            ErrorKind::ConnectionLost,
-            operation,
-            "the peer has gone, or the connection has not reached that step",
-        )
-        .with_errno(errno),
-        _ => Error::os(operation, error),
-    }
-}
-
 impl Drop for CmId {
     fn drop(&mut self) {
         let removed = self.device_is_gone();
         // SAFETY: the id is ours to destroy. Under the lock no event is unacknowledged, so the call does not wait for one.
-        if self.locked(|id| unsafe { sys::rdma_destroy_id(id) }) != 0 {
+        if self.locked(|id| unsafe { self.rdmacm().rdma_destroy_id(id) }) != 0 {
             mem::forget(self.channel.clone());
         }
         if removed {
             // librdmacm keeps its own context open, which holds the removal up, until it lists the devices.
             // SAFETY: the list is freed once, and nothing in it is used.
             unsafe {
-                if let Some(list) = NonNull::new(sys::rdma_get_devices(ptr::null_mut())) {
-                    sys::rdma_free_devices(list.as_ptr());
+                if let Some(list) = NonNull::new(self.rdmacm().rdma_get_devices(ptr::null_mut())) {
+                    self.rdmacm().rdma_free_devices(list.as_ptr());
                 }
             }
         }

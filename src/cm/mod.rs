@@ -36,22 +36,24 @@
 //! # Ok::<(), safe_rdma::Error>(())
 //! ```
 
-mod address;
 mod blocking;
 mod channel;
 mod event;
+mod event_reader;
 mod explain;
+mod handshake;
 mod id;
+mod lookup;
 mod request;
 
-pub(crate) use address::lookup;
 pub use channel::EventChannel;
 pub use event::{CmEvent, CmEventKind};
 pub(crate) use explain::{device_removed, refused};
 pub use id::CmId;
-pub use request::ConnectRequest;
+pub(crate) use lookup::lookup;
 #[cfg(feature = "tokio")]
-pub(crate) use {address::lookup_failure, blocking::DEVICE_CHECK};
+pub(crate) use lookup::lookup_failure;
+pub use request::ConnectRequest;
 
 /// The most private data that a connection request carries.
 pub const MAX_CONNECT_DATA: usize = 56;

@@ -1,5 +1,8 @@
-use super::id::{NewPair, out_of_turn};
-use super::{CmId, MAX_ACCEPT_DATA, MAX_REJECT_DATA};
+//! A peer's request for a connection.
+
+use super::handshake::{NewPair, wrong_state};
+use super::id::CmId;
+use super::{MAX_ACCEPT_DATA, MAX_REJECT_DATA};
 use crate::error::{Rejected, Result, at_most};
 use crate::queue::{Done, QueuePair};
 use crate::sys;
@@ -53,11 +56,13 @@ impl ConnectRequest {
         const OPERATION: &str = "accept a connection";
         let outcome = at_most(OPERATION, "the private data's length", private_data.len(), MAX_ACCEPT_DATA)
             .and_then(|()| {
-                let mut terms = self.id.terms(&pair, private_data, self.reads, OPERATION)?;
+                let mut parameters = self.id.parameters(&pair, private_data, self.reads, OPERATION)?;
                 self.id.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
                 // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
-                let accepted = self.id.locked(|id| sys::check(unsafe { sys::rdma_accept(id, &mut terms) }));
-                accepted.map_err(|error| out_of_turn(OPERATION, &error))
+                let accepted = self
+                    .id
+                    .locked(|id| sys::check(unsafe { self.id.rdmacm().rdma_accept(id, &mut parameters) }));
+                accepted.map_err(|error| wrong_state(OPERATION, &error))
             });
         Ok((self.id, pair.into_ready(outcome)?))
     }
@@ -76,9 +81,9 @@ impl ConnectRequest {
             .locked(|id| {
                 // SAFETY: `locked` gives a live id, and the data outlives the call.
                 sys::check(unsafe {
-                    sys::rdma_reject(id, private_data.as_ptr().cast(), private_data.len() as u8)
+                    self.id.rdmacm().rdma_reject(id, private_data.as_ptr().cast(), private_data.len() as u8)
                 })
             })
-            .map_err(|error| out_of_turn(OPERATION, &error))
+            .map_err(|error| wrong_state(OPERATION, &error))
     }
 }

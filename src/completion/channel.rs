@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fmt, io, ptr};
 
 use crate::device::{Context, ContextCore};
-use crate::error::Result;
+use crate::error::{Action, Result};
 use crate::parent::{Borrowed, Parent};
 use crate::sys::{self, Handle};
 
@@ -32,13 +32,12 @@ impl<'ctx> CompletionChannel<'ctx> {
     #[doc(alias = "ibv_create_comp_channel")]
     pub fn new(context: impl Parent<'ctx, Context>) -> Result<Self> {
         let context = &context.parent().core;
-        let failed = |error| context.failure("make a completion channel", &error);
+        let failed = |error| context.failure(Action::MakeChannel, &error);
         // SAFETY: the context is live, and the handle keeps it so.
         let handle = unsafe {
-            Handle::new(
-                sys::create(|| sys::ibv_create_comp_channel(context.raw())).map_err(failed)?,
-                Arc::clone(context),
-            )
+            let raw =
+                sys::create(|| context.verbs().ibv_create_comp_channel(context.raw())).map_err(failed)?;
+            Handle::new(context.verbs(), raw, Arc::clone(context))
         };
         let core = Arc::new(ChannelCore { handle, queues: AtomicUsize::new(0) });
         sys::set_nonblocking(core.fd()).map_err(failed)?;
@@ -55,7 +54,7 @@ impl<'ctx> CompletionChannel<'ctx> {
     #[doc(alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<u32>> {
         sys::retry_when_readable(self.as_fd(), timeout, || self.core.read())
-            .map_err(|error| self.core.handle.kept().failure("wait for a completion", &error))
+            .map_err(|error| self.core.handle.kept().failure(Action::WaitForCompletion, &error))
     }
 
     /// The C object, valid while `self` lives.
@@ -72,13 +71,13 @@ impl ChannelCore {
 
     /// Takes and acknowledges one event, if there is one.
     pub(super) fn read(&self) -> io::Result<Option<u32>> {
-        let (mut queue, mut key) = (ptr::null_mut(), ptr::null_mut());
+        let (verbs, mut queue, mut key) = (self.handle.verbs(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is live. Destroying the queue waits for this one acknowledgement.
         unsafe {
-            if !sys::check_ready(sys::ibv_get_cq_event(self.handle.raw(), &mut queue, &mut key))? {
+            if !sys::check_ready(verbs.ibv_get_cq_event(self.handle.raw(), &mut queue, &mut key))? {
                 return Ok(None);
             }
-            sys::ibv_ack_cq_events(queue, 1);
+            verbs.ibv_ack_cq_events(queue, 1);
         }
         Ok(Some(key.addr() as u32))
     }

@@ -1,20 +1,8 @@
 use std::fmt;
 
-use super::Lane;
+use super::id_range::{IdRange, QueueKind};
 use crate::error::Status;
 use crate::sys;
-
-/// Which sort of queue a [`Completion`] must be handed to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum QueueKind {
-    /// A queue pair, or its send half.
-    Send,
-    /// A queue pair, or its receive half.
-    Receive,
-    /// A shared receive queue.
-    SharedReceive,
-}
 
 /// The adapter's word that it is done with a request. It cannot be forged or copied.
 ///
@@ -23,7 +11,7 @@ pub enum QueueKind {
 #[doc(alias = "ibv_wc")]
 pub struct Completion {
     /// Invariant: the adapter produced it, and no other `Completion` holds the same entry.
-    pub(crate) raw: sys::ibv_wc,
+    pub(super) raw: sys::ibv_wc,
     pub(super) timestamp: Option<u64>,
 }
 
@@ -32,13 +20,13 @@ impl Completion {
     /// table of connections.
     #[inline]
     pub fn key(&self) -> u32 {
-        Lane::key(self.id())
+        IdRange::key(self.id())
     }
 
     /// The sort of queue that it is for, on failure too.
     #[inline]
     pub fn kind(&self) -> QueueKind {
-        Lane::kind(self.id())
+        IdRange::kind(self.id())
     }
 
     /// The adapter's verdict.
@@ -61,6 +49,7 @@ impl Completion {
     }
 
     /// The C struct. Which fields are valid depends on its status and opcode.
+    #[inline]
     pub fn as_raw(&self) -> &sys::ibv_wc {
         &self.raw
     }
@@ -77,6 +66,13 @@ impl Completion {
         (raw.qp_num, raw.src_qp, raw.pkey_index) = (from.qp_num, from.src_qp, from.pkey_index);
         (raw.slid, raw.sl, raw.dlid_path_bits) = (from.slid, from.sl, from.dlid_path_bits);
         Self { raw, timestamp: self.timestamp }
+    }
+
+    /// The immediate data in network order, or the key that was invalidated, as the flags say.
+    #[inline]
+    pub(crate) fn immediate_or_key(&self) -> u32 {
+        // SAFETY: both members of the union are plain integers.
+        unsafe { self.raw.__bindgen_anon_1.imm_data }
     }
 
     #[inline]

@@ -1,18 +1,20 @@
-//! Completion queues, and the completions that they yield.
+//! Completion queues (CQs), and the completions that they yield.
 //!
 //! A completion queue knows nothing of queue pairs. The program hands each [`Completion`] to the
 //! queue that it is for, and gets its buffers back from there.
 
 mod channel;
 mod entry;
-mod lane;
+mod id_range;
 mod poll;
 mod queue;
 mod reservation;
+mod room;
 
 pub use channel::CompletionChannel;
-pub use entry::{Completion, Completions, QueueKind, Scratch};
-pub(crate) use lane::Lane;
+pub use entry::{Completion, Completions, Scratch};
+pub(crate) use id_range::IdRange;
+pub use id_range::QueueKind;
 pub(crate) use poll::wait_on;
 pub(crate) use queue::CompletionCore;
 pub use queue::{CompletionQueue, CompletionQueueBuilder};

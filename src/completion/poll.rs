@@ -6,17 +6,17 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-use super::{Completion, CompletionCore, Completions, Scratch};
-use crate::error::{Error, ErrorKind, Result};
-use crate::support::lock;
-use crate::sys::{self, Deadline};
+use super::entry::{Completion, Completions, Scratch};
+use super::queue::CompletionCore;
+use crate::device::quirks::PRESENCE_CHECK;
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::support::{Deadline, lock};
+use crate::sys::{self, provider};
 
-const WAIT: &str = "wait for a completion";
+const WAIT: Action = Action::WaitForCompletion;
 /// About what going to sleep and waking up costs.
 const SPIN: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
-/// Soft-RoCE sends no event when it is removed, so a wait looks this often.
-const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 impl CompletionCore {
     /// Fills `scratch`, unless something is left in it.
@@ -27,10 +27,10 @@ impl CompletionCore {
         }
         scratch.stamped = self.timestamps;
         let mut count = 0;
-        if !self.detour.load(Acquire) {
+        if !self.use_backlog.load(Acquire) {
             count = self.poll_into(&mut scratch.entries);
-            // The second look catches a `sift` on another thread, which may have taken older entries.
-            if count <= scratch.entries.len() && !self.detour.load(Acquire) {
+            // Look again: another thread may have moved older entries to the backlog meanwhile.
+            if count <= scratch.entries.len() && !self.use_backlog.load(Acquire) {
                 (scratch.next, scratch.len) = (0, count);
                 return Ok(());
             }
@@ -52,7 +52,7 @@ impl CompletionCore {
             return Err(self.broken());
         }
         (scratch.next, scratch.len) = (0, polled);
-        self.sift(|backlog, outcome| {
+        self.drain_to_backlog(|backlog, outcome| {
             if polled > 0 {
                 backlog.extend(Completions(scratch));
                 // Within one queue, ids rise in the order of completion.
@@ -69,25 +69,28 @@ impl CompletionCore {
 
     /// Moves all that the adapter has into the backlog, and lets `visit` take from it. The rest
     /// goes to the program's next polls.
-    pub(crate) fn sift<T>(&self, visit: impl FnOnce(&mut VecDeque<Completion>, Result<()>) -> T) -> T {
+    pub(crate) fn drain_to_backlog<T>(
+        &self,
+        visit: impl FnOnce(&mut VecDeque<Completion>, Result<()>) -> T,
+    ) -> T {
         let mut backlog = lock(&self.backlog);
-        self.detour.store(true, SeqCst);
+        self.use_backlog.store(true, SeqCst);
         let outcome =
             if self.timestamps { self.drain_stamped(&mut backlog) } else { self.drain(&mut backlog) };
         let result = visit(&mut backlog, outcome);
-        self.detour.store(self.timestamps || !backlog.is_empty(), SeqCst);
+        self.use_backlog.store(self.timestamps || !backlog.is_empty(), SeqCst);
         result
     }
 
     /// The oldest completion that `wanted` accepts.
     pub(crate) fn take(&self, wanted: impl FnMut(&Completion) -> bool) -> Result<Option<Completion>> {
-        self.sift(|backlog, outcome| match backlog.iter().position(wanted) {
+        self.drain_to_backlog(|backlog, outcome| match backlog.iter().position(wanted) {
             Some(index) => Ok(backlog.remove(index)),
             None => outcome.map(|()| None),
         })
     }
 
-    // Both drains end: queues post no more until their completions, held up here, are handed in.
+    // Both loops end, because a full queue posts no more until its completions are handed in.
     fn drain(&self, backlog: &mut VecDeque<Completion>) -> Result<()> {
         let mut entries = [sys::ibv_wc::default(); 16];
         loop {
@@ -101,36 +104,13 @@ impl CompletionCore {
     }
 
     fn drain_stamped(&self, backlog: &mut VecDeque<Completion>) -> Result<()> {
-        let queue = self.raw().cast::<sys::ibv_cq_ex>();
         loop {
-            let (mut raw, mut timestamp) = (sys::ibv_wc::default(), 0);
-            // SAFETY: the queue is an extended one with these fields, by the invariant. Each entry has
-            // a start and an end of its own, with only these reads between them.
-            unsafe {
-                match sys::ibv_start_poll(queue, &mut sys::ibv_poll_cq_attr::default()) {
-                    0 => {}
-                    libc::ENOENT => return Ok(()),
-                    _ => return Err(self.broken()),
-                }
-                (raw.wr_id, raw.status) = ((*queue).wr_id, (*queue).status);
-                (raw.qp_num, raw.vendor_err) =
-                    (sys::ibv_wc_read_qp_num(queue), sys::ibv_wc_read_vendor_err(queue));
-                if raw.status == sys::IBV_WC_SUCCESS {
-                    (raw.opcode, raw.wc_flags) =
-                        (sys::ibv_wc_read_opcode(queue), sys::ibv_wc_read_wc_flags(queue));
-                    (raw.byte_len, raw.src_qp) =
-                        (sys::ibv_wc_read_byte_len(queue), sys::ibv_wc_read_src_qp(queue));
-                    if self.stamped_senders {
-                        (raw.slid, raw.sl) =
-                            (sys::ibv_wc_read_slid(queue) as u16, sys::ibv_wc_read_sl(queue));
-                    }
-                    raw.dlid_path_bits = sys::ibv_wc_read_dlid_path_bits(queue);
-                    raw.__bindgen_anon_1.imm_data = sys::ibv_wc_read_imm_data(queue);
-                    timestamp = sys::ibv_wc_read_completion_ts(queue);
-                }
-                sys::ibv_end_poll(queue);
+            // SAFETY: the queue is live, and an extended one with these fields by the invariant.
+            match unsafe { provider::poll_with_timestamp(self.raw().cast(), self.stamped_senders) } {
+                Ok((raw, timestamp)) => backlog.push_back(Completion { raw, timestamp: Some(timestamp) }),
+                Err(libc::ENOENT) => return Ok(()),
+                Err(_) => return Err(self.broken()),
             }
-            backlog.push_back(Completion { raw, timestamp: Some(timestamp) });
         }
     }
 

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, ptr};
 
-use super::channel::{ChannelCore, Subscription};
-use super::reservation::Room;
-use super::{Completion, CompletionChannel, Completions, Scratch, wait_on};
-use crate::device::{Context, ContextCore, Features};
-use crate::error::{Error, ErrorKind, Result, at_most, one_to};
+use super::channel::{ChannelCore, CompletionChannel, Subscription};
+use super::entry::{Completion, Completions, Scratch};
+use super::poll::wait_on;
+use super::room::Room;
+use crate::device::{Context, ContextCore, Features, quirks};
+use crate::error::{Action, Error, ErrorKind, Result, at_most, one_to};
 use crate::parent::{Borrowed, Parent};
 use crate::support::lock;
-use crate::sys::{self, Handle};
+use crate::sys::{self, Handle, provider};
 
 /// Where the adapter reports finished requests. It serves any number of queue pairs, on any thread.
 ///
@@ -25,13 +26,13 @@ pub struct CompletionQueue<'ctx> {
 
 pub(crate) struct CompletionCore {
     pub(super) handle: Handle<sys::ibv_cq, (Option<Subscription>, Arc<ContextCore>)>,
-    pub(super) poll: unsafe extern "C" fn(*mut sys::ibv_cq, c_int, *mut sys::ibv_wc) -> c_int,
-    /// Invariant: if set, the queue was made by `ibv_create_cq_ex` with the fields that `poll.rs` reads.
+    pub(super) poll: provider::PollCq,
+    /// Invariant: if set, the queue was made by `ibv_create_cq_ex` with the timestamp and the standard fields.
     pub(super) timestamps: bool,
     /// Whether those fields include the sender's LID and service level.
     pub(super) stamped_senders: bool,
     /// Set while a poll must go through `backlog`.
-    pub(super) detour: AtomicBool,
+    pub(super) use_backlog: AtomicBool,
     /// What the library polled while it looked for one queue pair's completions.
     pub(super) backlog: Mutex<VecDeque<Completion>>,
     /// Held by the one thread that may sleep on the channel.
@@ -51,7 +52,7 @@ pub struct CompletionQueueBuilder<'ctx> {
     borrowed: Borrowed<'ctx>,
 }
 
-const CREATE: &str = "make a completion queue";
+const CREATE: Action = Action::MakeCompletionQueue;
 
 impl<'ctx> CompletionQueueBuilder<'ctx> {
     setters! {
@@ -104,8 +105,8 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
             // SAFETY: the context and the channel are live. An extended queue starts with a plain one.
             sys::create(|| unsafe {
                 match timestamps {
-                    true => sys::ibv_create_cq_ex(context.raw(), &mut wanted).cast(),
-                    false => sys::ibv_create_cq(
+                    true => context.verbs().ibv_create_cq_ex(context.raw(), &mut wanted).cast(),
+                    false => context.verbs().ibv_create_cq(
                         context.raw(),
                         capacity as c_int,
                         wanted.cq_context,
@@ -116,20 +117,19 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
             })
         };
         let mut raw = create(wanted);
-        // mlx4 keeps the timestamp where the sender's LID and service level would be.
         let stamped_senders = raw.is_ok();
         if timestamps && raw.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EOPNOTSUPP)) {
-            wanted.wc_flags &= !u64::from(sys::IBV_WC_EX_WITH_SLID | sys::IBV_WC_EX_WITH_SL);
+            wanted.wc_flags &= !u64::from(quirks::DISPLACED_BY_TIMESTAMPS);
             raw = create(wanted);
         }
         let raw = raw.map_err(|error| context.failure(CREATE, &error))?;
         let core = Arc::new(CompletionCore {
             // SAFETY: the queue was just made.
-            handle: unsafe { Handle::new(raw, (channel.map(Subscription::new), context)) },
+            handle: unsafe { Handle::new(context.verbs(), raw, (channel.map(Subscription::new), context)) },
             poll,
             timestamps,
             stamped_senders,
-            detour: AtomicBool::new(timestamps),
+            use_backlog: AtomicBool::new(timestamps),
             backlog: Mutex::default(),
             sleeper: Mutex::default(),
             room: Mutex::new(Room::new(capacity)),
@@ -187,8 +187,12 @@ impl<'ctx> CompletionQueue<'ctx> {
         let arrived =
             wait_on([&self.core; 2], timeout, || Ok((!self.poll(scratch)?.is_empty()).then_some(())))?;
         arrived.map(|()| Completions(scratch)).ok_or_else(|| {
-            Error::new(ErrorKind::TimedOut, "wait for a completion", format!("none came within {timeout:?}"))
-                .with_help("`QueuePair::explain` says why nothing moves")
+            Error::new(
+                ErrorKind::TimedOut,
+                Action::WaitForCompletion,
+                format!("none came within {timeout:?}"),
+            )
+            .with_help("`QueuePair::explain` says why nothing moves")
         })
     }
 
@@ -214,13 +218,12 @@ impl<'ctx> CompletionQueue<'ctx> {
 
     /// How many completions it holds.
     pub fn capacity(&self) -> usize {
-        lock(&self.core.room).capacity
+        lock(&self.core.room).capacity()
     }
 
     /// How much of the capacity no queue has reserved.
     pub fn unreserved(&self) -> usize {
-        let room = lock(&self.core.room);
-        room.capacity - room.reserved
+        lock(&self.core.room).unreserved()
     }
 
     /// Changes the capacity. Completions that are there stay.
@@ -231,20 +234,14 @@ impl<'ctx> CompletionQueue<'ctx> {
     /// If `capacity` is below what is reserved or above the adapter's limit, or the adapter cannot resize.
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&self, capacity: usize) -> Result<()> {
-        const OPERATION: &str = "resize a completion queue";
+        const OPERATION: Action = Action::ResizeCompletionQueue;
         let context = self.core.context();
         one_to(OPERATION, "the capacity", capacity, context.capabilities.max_completions)?;
-        let mut room = lock(&self.core.room);
-        if capacity < room.reserved {
-            let cause =
-                format!("its queue pairs have reserved {} entries, more than {capacity}", room.reserved);
-            return Err(Error::invalid(OPERATION, cause).with_in_use(room.reserved as u64));
-        }
-        // SAFETY: the queue is live, and the provider locks it against polls.
-        sys::check(unsafe { sys::ibv_resize_cq(self.as_raw(), capacity as c_int) })
-            .map_err(|error| context.failure(OPERATION, &error))?;
-        room.capacity = capacity;
-        Ok(())
+        lock(&self.core.room).resize(capacity, || {
+            // SAFETY: the queue is live, and the provider locks it against polls.
+            sys::check(unsafe { context.verbs().ibv_resize_cq(self.as_raw(), capacity as c_int) })
+                .map_err(|error| context.failure(OPERATION, &error))
+        })
     }
 
     /// The C object, valid while `self` lives.
@@ -264,12 +261,12 @@ impl CompletionCore {
     }
 
     pub(super) fn arm(&self, solicited: bool) -> Result<()> {
-        const OPERATION: &str = "arm a completion queue";
+        const OPERATION: Action = Action::ArmCompletionQueue;
         if self.handle.kept().0.is_none() {
             return Err(Error::invalid(OPERATION, "it was built without a channel"));
         }
         // SAFETY: the queue is live.
-        sys::check(unsafe { sys::ibv_req_notify_cq(self.raw(), solicited.into()) })
+        sys::check(unsafe { provider::req_notify_cq(self.raw(), solicited) })
             .map_err(|error| self.context().failure(OPERATION, &error))
     }
 }

@@ -1,6 +1,5 @@
 use std::{io, ptr};
 
-use super::Device;
 use crate::sys::{self, Handle};
 
 bitflags::bitflags! {
@@ -64,10 +63,10 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    pub(super) fn query(context: &Handle<sys::ibv_context, Device>) -> io::Result<Self> {
+    pub(super) fn query<K>(context: &Handle<sys::ibv_context, K>) -> io::Result<Self> {
         let mut all = sys::ibv_device_attr_ex::default();
         // SAFETY: the context is live, and `all` outlives the call.
-        sys::check(unsafe { sys::ibv_query_device_ex(context.raw(), ptr::null(), &mut all) })?;
+        sys::check(unsafe { context.verbs().ibv_query_device_ex(context.raw(), ptr::null(), &mut all) })?;
         // SAFETY: the context is live, and this field never changes.
         let vectors = unsafe { (*context.raw()).num_comp_vectors };
         let basic = &all.orig_attr;
@@ -101,16 +100,6 @@ impl Capabilities {
             completion_vectors: count(vectors),
             clock_khz: all.hca_core_clock,
         })
-    }
-
-    /// False for Soft-RoCE, which checks only the range of the region under a window, and crashes
-    /// the kernel when a window is invalidated twice.
-    pub(crate) fn has_sound_windows(&self) -> bool {
-        !self.is_soft_roce()
-    }
-
-    pub(crate) fn is_soft_roce(&self) -> bool {
-        self.vendor_id == 0xff_ffff
     }
 
     /// Whether the adapter has all of `features`.

@@ -4,12 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use super::event::Inbox;
-use super::{Capabilities, Device, Port};
-use crate::error::{Error, Result, explain};
+use super::capabilities::Capabilities;
+use super::inbox::Inbox;
+use super::list::Device;
+use super::quirks::Quirks;
+use crate::error::{Action, Error, Result, Text, explain};
 use crate::parent::Parent;
 use crate::parent::sealed::Get;
-use crate::sys::{self, Handle};
+use crate::sys::{self, Handle, Verbs};
 
 /// An open adapter: the root of every other object. Clones are the same open adapter.
 ///
@@ -29,8 +31,38 @@ pub(crate) struct ContextCore {
     pub(super) inbox: Inbox,
     handle: Handle<sys::ibv_context, Device>,
     pub(crate) capabilities: Capabilities,
+    pub(crate) quirks: Quirks,
     /// The inode of the device's folder in sysfs. A device that comes back has another.
     identity: Option<u64>,
+}
+
+fn identity(device: &Device) -> Option<u64> {
+    fs::metadata(device.verbs_folder()).ok().map(|folder| folder.ino())
+}
+
+impl Device {
+    /// Opens the adapter.
+    ///
+    /// C: [`ibv_open_device`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3).
+    ///
+    /// # Errors
+    /// If its device node is missing or the process may not use it.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        self.probe()?;
+        let (verbs, identity) = (self.verbs(), identity(self));
+        let failed = |error| explain::open(self.name(), &error);
+        // SAFETY: `self` keeps the C device alive, and the handle keeps a clone of it.
+        let handle = unsafe {
+            let raw = sys::create(|| verbs.ibv_open_device(self.as_raw())).map_err(failed)?;
+            Handle::new(verbs, raw, self.clone())
+        };
+        let capabilities = Capabilities::query(&handle).map_err(failed)?;
+        let context = Context::new(handle, capabilities, identity);
+        sys::set_nonblocking(context.core.event_fd()).map_err(failed)?;
+        trace!(device = self.name(), "opened");
+        Ok(context)
+    }
 }
 
 impl Context {
@@ -57,28 +89,10 @@ impl Context {
         Err(first_error.unwrap_or_else(|| explain::no_devices(None)))
     }
 
-    pub(super) fn new(device: &Device) -> Result<Self> {
-        device.probe()?;
-        let identity = fs::metadata(device.verbs_folder()).ok().map(|folder| folder.ino());
-        let failed = |error| explain::open(device.name(), &error);
-        // SAFETY: `device` keeps the C device alive, and the handle keeps a clone of it.
-        let handle = unsafe {
-            Handle::new(
-                sys::create(|| sys::ibv_open_device(device.as_raw())).map_err(failed)?,
-                device.clone(),
-            )
-        };
-        let capabilities = Capabilities::query(&handle).map_err(failed)?;
-        let core = Arc::new(ContextCore { inbox: Inbox::default(), handle, capabilities, identity });
-        sys::set_nonblocking(core.event_fd()).map_err(failed)?;
-        trace!(device = device.name(), "opened");
-        Ok(Self { core })
-    }
-
     /// Takes over a context that something else opened. After an error it stays the caller's.
     ///
     /// # Safety
-    /// `raw` is live, and nothing else will close it.
+    /// `raw` is a live context of the system's libibverbs, and nothing else will close it.
     #[cfg(feature = "rdma-sys")]
     pub(crate) unsafe fn adopt(raw: std::ptr::NonNull<sys::ibv_context>) -> Result<Self> {
         use std::mem::ManuallyDrop;
@@ -87,14 +101,22 @@ impl Context {
             (sys::text(&(*raw.as_ref().device).name), BorrowedFd::borrow_raw(raw.as_ref().async_fd))
         };
         let device = Device::find(&name)?;
-        let identity = fs::metadata(device.verbs_folder()).ok().map(|folder| folder.ino());
-        let failed = |error| explain::call(&name, "take over a context", &error);
+        let identity = identity(&device);
+        let failed = |error| explain::call(&name, Action::TakeOverContext, &error);
         // SAFETY: the caller's promise. The handle cannot close it until nothing can fail any more.
-        let handle = ManuallyDrop::new(unsafe { Handle::new(raw, device) });
+        let handle = ManuallyDrop::new(unsafe { Handle::new(Verbs::system(), raw, device) });
         let capabilities = Capabilities::query(&handle).map_err(failed)?;
         sys::set_nonblocking(events).map_err(failed)?;
-        let handle = ManuallyDrop::into_inner(handle);
-        Ok(Self { core: Arc::new(ContextCore { inbox: Inbox::default(), handle, capabilities, identity }) })
+        Ok(Self::new(ManuallyDrop::into_inner(handle), capabilities, identity))
+    }
+
+    fn new(
+        handle: Handle<sys::ibv_context, Device>,
+        capabilities: Capabilities,
+        identity: Option<u64>,
+    ) -> Self {
+        let (inbox, quirks) = (Inbox::default(), Quirks::of(capabilities.vendor_id));
+        Self { core: Arc::new(ContextCore { inbox, handle, capabilities, quirks, identity }) }
     }
 
     /// The adapter.
@@ -115,33 +137,6 @@ impl Context {
         &self.core.capabilities
     }
 
-    /// The present state of one port. Ports count from 1.
-    ///
-    /// C: [`ibv_query_port`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port.3).
-    ///
-    /// # Errors
-    /// If the adapter has no such port, or is gone.
-    #[doc(alias = "ibv_query_port")]
-    pub fn port(&self, number: u8) -> Result<Port> {
-        Port::query(&self.core, number)
-    }
-
-    /// The present state of every port.
-    ///
-    /// # Errors
-    /// If the adapter is gone.
-    pub fn ports(&self) -> Result<Vec<Port>> {
-        (1..=self.capabilities().ports).map(|number| self.port(number)).collect()
-    }
-
-    /// The first active port.
-    ///
-    /// # Errors
-    /// [`PortDown`](crate::ErrorKind::PortDown), with what would bring one up.
-    pub fn active_port(&self) -> Result<Port> {
-        Port::usable(&self.core, None)
-    }
-
     /// The C object, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_context {
         self.core.raw()
@@ -153,6 +148,11 @@ impl ContextCore {
         self.handle.raw()
     }
 
+    /// The table for calls on this device.
+    pub(crate) fn verbs(&self) -> &'static Verbs {
+        self.handle.verbs()
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.handle.kept().name()
     }
@@ -162,23 +162,16 @@ impl ContextCore {
         unsafe { BorrowedFd::borrow_raw((*self.raw()).async_fd) }
     }
 
-    /// The completion flags that mean "the message invalidated a key". Soft-RoCE passes on the
-    /// kernel's own bit, which libibverbs calls `IBV_WC_IP_CSUM_OK`.
-    pub(crate) fn invalidation_flags(&self) -> u32 {
-        sys::IBV_WC_WITH_INV | if self.capabilities.is_soft_roce() { sys::IBV_WC_IP_CSUM_OK } else { 0 }
-    }
-
     /// Explains the failure of a call that makes or changes an object on this device.
-    pub(crate) fn failure(&self, operation: &'static str, error: &io::Error) -> Error {
-        match self.check_present(operation) {
-            Ok(()) => explain::call(self.name(), operation, error),
+    pub(crate) fn failure(&self, action: Action, error: &io::Error) -> Error {
+        match self.check_present(action) {
+            Ok(()) => explain::call(self.name(), action, error),
             Err(removed) => removed.with_errno(error.raw_os_error()),
         }
     }
 
-    /// Fails if the device has been removed since it was opened, of which Soft-RoCE gives no other
-    /// sign. It costs a system call.
-    pub(crate) fn check_present(&self, operation: &'static str) -> Result<()> {
+    /// Fails if the device has been removed since it was opened. It costs a system call.
+    pub(crate) fn check_present(&self, operation: impl Into<Text>) -> Result<()> {
         let folder = self.handle.kept().verbs_folder();
         let removed = self.identity.is_some_and(|identity| match fs::metadata(&folder) {
             Ok(now) => now.ino() != identity,
@@ -191,11 +184,11 @@ impl ContextCore {
     }
 
     /// Refuses an object that was made on another context.
-    pub(crate) fn same_as(&self, other: &Self, operation: &'static str, what: &str) -> Result<()> {
+    pub(crate) fn same_as(&self, other: &Self, action: Action, what: &str) -> Result<()> {
         if std::ptr::eq(self, other) {
             return Ok(());
         }
-        Err(Error::invalid(operation, format!("{what} was made on another `Context`"))
+        Err(Error::invalid(action, format!("{what} was made on another `Context`"))
             .with_help("open the device once, and make every object from that context"))
     }
 }

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::Context;
 use crate::error::{Result, explain};
-use crate::sys;
+use crate::sys::{self, Verbs};
 
 /// The C list, which keeps its devices alive.
-struct List(NonNull<*mut sys::ibv_device>);
+struct List {
+    raw: NonNull<*mut sys::ibv_device>,
+    verbs: &'static Verbs,
+}
 
 // SAFETY: the list is only read, and may be freed from any thread.
 unsafe impl Send for List {}
@@ -19,7 +21,7 @@ unsafe impl Sync for List {}
 impl Drop for List {
     fn drop(&mut self) {
         // SAFETY: the pointer came from `ibv_get_device_list`, and no `Device` refers to it any more.
-        unsafe { sys::ibv_free_device_list(self.0.as_ptr()) }
+        unsafe { self.verbs.ibv_free_device_list(self.raw.as_ptr()) }
     }
 }
 
@@ -49,14 +51,14 @@ impl Device {
     /// If there is none, the error says why: no adapter, module, device node or provider.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
-        let mut count = 0;
+        let (verbs, mut count) = (Verbs::system(), 0);
         // SAFETY: `count` outlives the call.
-        let list = sys::create(|| unsafe { sys::ibv_get_device_list(&mut count) });
-        let list = Arc::new(List(list.map_err(|error| explain::no_devices(Some(&error)))?));
+        let raw = sys::create(|| unsafe { verbs.ibv_get_device_list(&mut count) });
+        let list = Arc::new(List { raw: raw.map_err(|error| explain::no_devices(Some(&error)))?, verbs });
         let devices: Vec<_> = (0..usize::try_from(count).unwrap_or(0))
             .map(|index| {
                 // SAFETY: the list has `count` live entries, whose names never change.
-                let name = sys::text(unsafe { &(**list.0.as_ptr().add(index)).name });
+                let name = sys::text(unsafe { &(**list.raw.as_ptr().add(index)).name });
                 Self { list: Arc::clone(&list), index, name }
             })
             .collect();
@@ -90,18 +92,12 @@ impl Device {
     #[doc(alias = "ibv_get_device_guid")]
     pub fn guid(&self) -> u64 {
         // SAFETY: the list keeps the device alive.
-        u64::from_be(unsafe { sys::ibv_get_device_guid(self.as_raw()) })
+        u64::from_be(unsafe { self.verbs().ibv_get_device_guid(self.as_raw()) })
     }
 
-    /// Opens the adapter.
-    ///
-    /// C: [`ibv_open_device`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3).
-    ///
-    /// # Errors
-    /// If its device node is missing or the process may not use it.
-    #[doc(alias = "ibv_open_device")]
-    pub fn open(&self) -> Result<Context> {
-        Context::new(self)
+    /// The table that it came from.
+    pub(super) fn verbs(&self) -> &'static Verbs {
+        self.list.verbs
     }
 
     /// Tries the device node, because libibverbs waits 5 s for one that does not open and then
@@ -122,7 +118,7 @@ impl Device {
     /// The C object, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_device {
         // SAFETY: `index` is within the list by the invariant.
-        unsafe { *self.list.0.as_ptr().add(self.index) }
+        unsafe { *self.list.raw.as_ptr().add(self.index) }
     }
 }
 

@@ -1,8 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ContextCore, Gid, GidEntry, GidType};
-use crate::error::{Error, ErrorKind, Result, explain};
+use super::context::{Context, ContextCore};
+use super::gid::{Gid, GidEntry, GidType};
+use crate::error::{Action, Error, ErrorKind, Result, explain};
 use crate::sys;
 
 /// `IBV_QPF_GRH_REQUIRED`, a macro that bindgen cannot follow.
@@ -79,6 +80,35 @@ pub struct Port {
     raw: sys::ibv_port_attr,
 }
 
+impl Context {
+    /// The present state of one port. Ports count from 1.
+    ///
+    /// C: [`ibv_query_port`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port.3).
+    ///
+    /// # Errors
+    /// If the adapter has no such port, or is gone.
+    #[doc(alias = "ibv_query_port")]
+    pub fn port(&self, number: u8) -> Result<Port> {
+        Port::query(&self.core, number)
+    }
+
+    /// The present state of every port.
+    ///
+    /// # Errors
+    /// If the adapter is gone.
+    pub fn ports(&self) -> Result<Vec<Port>> {
+        (1..=self.capabilities().ports).map(|number| self.port(number)).collect()
+    }
+
+    /// The first active port.
+    ///
+    /// # Errors
+    /// [`PortDown`](crate::ErrorKind::PortDown), with what would bring one up.
+    pub fn active_port(&self) -> Result<Port> {
+        Port::usable(&self.core, None)
+    }
+}
+
 impl Port {
     pub(crate) fn query(context: &Arc<ContextCore>, number: u8) -> Result<Self> {
         let (name, count) = (context.name(), context.capabilities.ports);
@@ -89,8 +119,8 @@ impl Port {
         }
         let mut raw = sys::ibv_port_attr::default();
         // SAFETY: the context is live, and `raw` outlives the call.
-        sys::check(unsafe { sys::___ibv_query_port(context.raw(), number, &mut raw) })
-            .map_err(|error| context.failure("query a port", &error))?;
+        sys::check(unsafe { context.verbs().___ibv_query_port(context.raw(), number, &mut raw) })
+            .map_err(|error| context.failure(Action::QueryPort, &error))?;
         Ok(Self { context: Arc::clone(context), number, raw })
     }
 
@@ -183,11 +213,17 @@ impl Port {
         let mut entry = sys::ibv_gid_entry::default();
         // SAFETY: the context is live, and `entry` outlives the call.
         let code = unsafe {
-            sys::ibv_query_gid_ex(self.context.raw(), self.number.into(), index.into(), &mut entry, 0)
+            self.context.verbs().ibv_query_gid_ex(
+                self.context.raw(),
+                self.number.into(),
+                index.into(),
+                &mut entry,
+                0,
+            )
         };
         match sys::check(code) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENODATA | libc::EINVAL)) => Ok(None),
-            Err(error) => Err(self.context.failure("read the GID table", &error)),
+            Err(error) => Err(self.context.failure(Action::ReadGids, &error)),
             Ok(()) => {
                 // SAFETY: every member of the union is 16 plain bytes.
                 let gid = Gid::from_bytes(unsafe { entry.gid.raw });
@@ -231,7 +267,7 @@ impl Port {
     /// If the table has no such slot.
     #[doc(alias = "ibv_query_pkey")]
     pub fn partition_key(&self, index: u16) -> Result<u16> {
-        const OPERATION: &str = "read a partition key";
+        const OPERATION: Action = Action::ReadPartitionKey;
         crate::error::at_most(
             OPERATION,
             "the index",
@@ -243,8 +279,10 @@ impl Port {
         }
         let mut key = 0;
         // SAFETY: the context is live, and `key` outlives the call.
-        sys::check(unsafe { sys::ibv_query_pkey(self.context.raw(), self.number, index.into(), &mut key) })
-            .map_err(|error| self.context.failure(OPERATION, &error))?;
+        sys::check(unsafe {
+            self.context.verbs().ibv_query_pkey(self.context.raw(), self.number, index.into(), &mut key)
+        })
+        .map_err(|error| self.context.failure(OPERATION, &error))?;
         Ok(u16::from_be(key))
     }
 

@@ -61,7 +61,8 @@ impl ErrorKind {
             libc::EACCES | libc::EPERM => Self::PermissionDenied,
             libc::ENOMEM | libc::ENOSPC | libc::EAGAIN | libc::EMFILE | libc::ENFILE => Self::OutOfResources,
             libc::EINVAL | libc::EFAULT => Self::InvalidInput,
-            libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT => Self::Unsupported,
+            // ENOTTY is from a kernel without the ioctl interface that some verbs need.
+            libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT | libc::ENOTTY => Self::Unsupported,
             libc::EBUSY => Self::InUse,
             libc::ETIMEDOUT => Self::TimedOut,
             libc::EADDRNOTAVAIL => Self::AddressNotAvailable,

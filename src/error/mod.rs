@@ -1,6 +1,7 @@
 //! Errors that say what was tried, why it failed and what to do.
 #![forbid(unsafe_code)]
 
+mod action;
 pub(crate) mod explain;
 mod kind;
 mod rejected;
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::{fmt, io};
 
+pub(crate) use action::Action;
 pub use kind::ErrorKind;
 pub use rejected::Rejected;
 pub use status::{Outcome, Status};
@@ -17,7 +19,7 @@ pub use status::{Outcome, Status};
 /// A result whose error is [`Error`] unless stated.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-type Text = Cow<'static, str>;
+pub(crate) type Text = Cow<'static, str>;
 
 /// Any failure of this crate.
 ///
@@ -132,7 +134,7 @@ impl Error {
 
     /// Back-pressure is part of normal running, so each queue makes this once and clones it.
     pub(crate) fn full() -> Self {
-        Self::new(ErrorKind::QueueFull, "post a request", "the queue is full")
+        Self::new(ErrorKind::QueueFull, Action::Post, "the queue is full")
     }
 
     #[cold]
@@ -200,12 +202,12 @@ impl Error {
 
 /// Refuses `asked` if it is above `limit`; `what` names the number.
 #[inline]
-pub(crate) fn at_most(operation: &'static str, what: &str, asked: usize, limit: usize) -> Result<()> {
+pub(crate) fn at_most(operation: impl Into<Text>, what: &str, asked: usize, limit: usize) -> Result<()> {
     if asked > limit { Err(Error::too_large(operation, what, asked as u64, limit as u64)) } else { Ok(()) }
 }
 
 /// As [`at_most`], and refuses zero too.
-pub(crate) fn one_to(operation: &'static str, what: &str, asked: usize, limit: usize) -> Result<()> {
+pub(crate) fn one_to(operation: impl Into<Text>, what: &str, asked: usize, limit: usize) -> Result<()> {
     if asked == 0 {
         return Err(Error::invalid(operation, format!("{what} is 0, and must be at least 1")));
     }

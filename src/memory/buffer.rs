@@ -30,13 +30,15 @@ use crate::sys;
 /// assert_eq!((&buffer[..], &body[..]), (&b"header, "[..], &b"body"[..]));
 /// # Ok::<(), safe_rdma::Error>(())
 /// ```
-pub struct Buffer(ManuallyDrop<Box<Piece>>);
+pub struct Buffer(ManuallyDrop<Box<BufferInner>>);
 
+/// What a [`Buffer`] points at.
+///
 /// # Invariants
 /// `skipped` bytes before `start` and `capacity` bytes from it are initialised, lie in the region
-/// that `owner` keeps alive, and belong to no other piece in use. `len <= capacity`. A piece of a
+/// that `owner` keeps alive, and belong to no other buffer in use. `len <= capacity`. A buffer of a
 /// read-only region stays inside a `Frozen`.
-pub(super) struct Piece {
+pub(super) struct BufferInner {
     start: NonNull<u8>,
     len: usize,
     capacity: usize,
@@ -49,20 +51,20 @@ pub(super) struct Piece {
 #[derive(Clone)]
 pub(super) enum Owner {
     Region(Arc<Registration>),
-    /// A whole buffer of a pool, and the shelf that it goes back to.
+    /// A whole buffer of a pool, and the free list that it goes back to.
     Pool(Arc<PoolCore>, usize),
     /// Part of a pool's buffer, which is out of use and goes back with its last part.
     Part(Arc<Buffer>),
 }
 
-// SAFETY: a piece is the only way to its bytes, like a `Box<[u8]>`.
-unsafe impl Send for Piece {}
-// SAFETY: a shared piece only reads.
-unsafe impl Sync for Piece {}
+// SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for BufferInner {}
+// SAFETY: a shared buffer only reads.
+unsafe impl Sync for BufferInner {}
 
-impl Piece {
+impl BufferInner {
     /// # Safety
-    /// The `capacity` bytes at `offset` lie in `region`, which `owner` keeps, and in no other piece.
+    /// The `capacity` bytes at `offset` lie in `region`, which `owner` keeps, and in no other buffer.
     pub(super) unsafe fn new(
         region: &Registration,
         offset: usize,
@@ -77,7 +79,7 @@ impl Piece {
 
     #[inline]
     fn clear(&mut self) {
-        // SAFETY: the skipped bytes are this piece's by the invariant.
+        // SAFETY: the skipped bytes are this buffer's by the invariant.
         self.start = unsafe { self.start.sub(self.skipped) };
         self.capacity += mem::take(&mut self.skipped);
         self.len = 0;
@@ -102,15 +104,15 @@ impl Buffer {
 
     pub(super) fn whole(region: Registration) -> Self {
         let (len, region) = (region.bytes().len(), Arc::new(region));
-        // SAFETY: the region came by value, so this is its only piece.
-        let mut piece = unsafe { Piece::new(&region, 0, len, Owner::Region(Arc::clone(&region))) };
-        piece.len = len;
-        Self::from_piece(piece)
+        // SAFETY: the region came by value, so this is its only buffer.
+        let mut inner = unsafe { BufferInner::new(&region, 0, len, Owner::Region(Arc::clone(&region))) };
+        inner.len = len;
+        Self::from_inner(inner)
     }
 
     #[inline]
-    pub(super) fn from_piece(piece: Box<Piece>) -> Self {
-        Self(ManuallyDrop::new(piece))
+    pub(super) fn from_inner(inner: Box<BufferInner>) -> Self {
+        Self(ManuallyDrop::new(inner))
     }
 
     /// How many bytes it holds.
@@ -186,17 +188,17 @@ impl Buffer {
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         at_most("split a buffer", "the position", at, self.capacity())?;
         if let Owner::Pool(..) = self.0.owner {
-            let whole = Self::from_piece(Box::new(Piece { owner: self.0.owner.clone(), ..**self.0 }));
+            let whole = Self::from_inner(Box::new(BufferInner { owner: self.0.owner.clone(), ..**self.0 }));
             // INVARIANT: `whole` is never read or written; it only finds its way back to the pool.
             self.0.owner = Owner::Part(Arc::new(whole));
         }
         let front = &mut **self.0;
-        // SAFETY: `at` is within this piece. INVARIANT: the two pieces divide its bytes.
+        // SAFETY: `at` is within this buffer. INVARIANT: the two buffers divide its bytes.
         let start = unsafe { front.start.add(at) };
         let (len, capacity) = (front.len.saturating_sub(at), front.capacity - at);
-        let back = Piece { start, len, capacity, skipped: 0, owner: front.owner.clone(), ..*front };
+        let back = BufferInner { start, len, capacity, skipped: 0, owner: front.owner.clone(), ..*front };
         (front.len, front.capacity) = (front.len.min(at), at);
-        Ok(Self::from_piece(Box::new(back)))
+        Ok(Self::from_inner(Box::new(back)))
     }
 
     /// Splits off the first `at` bytes of capacity, and keeps the rest.
@@ -223,7 +225,7 @@ impl Buffer {
         }
         let (kept, from, count) = (self.len(), self.capacity() + back.0.skipped, back.len());
         back.clear();
-        // INVARIANT: the bytes of `back`, which is dropped, pass to this piece.
+        // INVARIANT: the bytes of `back`, which is dropped, pass to this buffer.
         self.0.capacity += back.capacity();
         self.0.len = from + count;
         if from != kept {
@@ -311,9 +313,9 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         #[inline(never)]
-        fn release(mut piece: Box<Piece>) {
-            piece.clear();
-            PoolCore::put_back(piece);
+        fn release(mut inner: Box<BufferInner>) {
+            inner.clear();
+            PoolCore::put_back(inner);
         }
         // SAFETY: this is the last use of the field.
         release(unsafe { ManuallyDrop::take(&mut self.0) });
@@ -325,7 +327,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are initialised and this piece's alone by the invariant. Whatever lets
+        // SAFETY: the bytes are initialised and this buffer's alone by the invariant. Whatever lets
         // the adapter write them owns the buffer, and makes no reference.
         unsafe { self.bytes().as_ref() }
     }
@@ -373,13 +375,13 @@ impl bytes::Buf for Buffer {
     }
 
     fn advance(&mut self, count: usize) {
-        let piece = &mut **self.0;
-        assert!(count <= piece.len, "cannot advance by {count} in a buffer of {} bytes", piece.len);
-        // SAFETY: `count` is within this piece. INVARIANT: the bytes passed over become skipped ones.
-        piece.start = unsafe { piece.start.add(count) };
-        piece.len -= count;
-        piece.capacity -= count;
-        piece.skipped += count;
+        let inner = &mut **self.0;
+        assert!(count <= inner.len, "cannot advance by {count} in a buffer of {} bytes", inner.len);
+        // SAFETY: `count` is within this buffer. INVARIANT: the bytes passed over become skipped ones.
+        inner.start = unsafe { inner.start.add(count) };
+        inner.len -= count;
+        inner.capacity -= count;
+        inner.skipped += count;
     }
 }
 
@@ -395,7 +397,7 @@ unsafe impl bytes::BufMut for Buffer {
     }
 
     fn chunk_mut(&mut self) -> &mut bytes::buf::UninitSlice {
-        // SAFETY: the spare capacity is initialised and this piece's alone by the invariant.
+        // SAFETY: the spare capacity is initialised and this buffer's alone by the invariant.
         unsafe { slice::from_raw_parts_mut(self.0.start.add(self.0.len).as_ptr(), self.remaining_mut()) }
             .into()
     }

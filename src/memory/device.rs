@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::access::registration_flags;
 use super::registration::{check_size, keys};
 use super::{Access, DomainCore, ProtectionDomain, RemoteSlice, within};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Action, Error, ErrorKind, Result};
 use crate::parent::Parent;
 use crate::sys::{self, Handle};
 
@@ -75,13 +75,14 @@ impl DeviceMemory {
         len: usize,
         remote: u32,
     ) -> Result<Self> {
-        const OPERATION: &str = "register a dma-buf";
+        const OPERATION: Action = Action::RegisterDmaBuf;
         check_size(domain, len)?;
         RemoteSlice::new(offset, len, 0)?;
         let (flags, fd) = ((remote | sys::IBV_ACCESS_LOCAL_WRITE) as i32, fd.as_fd().as_raw_fd());
         // SAFETY: the domain is live and the descriptor open; the kernel keeps the dma-buf itself.
-        let raw =
-            sys::create(|| unsafe { sys::ibv_reg_dmabuf_mr(domain.raw(), offset, len, offset, fd, flags) });
+        let raw = sys::create(|| unsafe {
+            domain.verbs().ibv_reg_dmabuf_mr(domain.raw(), offset, len, offset, fd, flags)
+        });
         let raw = raw.map_err(|error| match domain.context().failure(OPERATION, &error) {
             failure if failure.kind() == ErrorKind::Unsupported => {
                 Error::unsupported(OPERATION, domain.context().name(), "dma-buf").with_errno(failure.errno())
@@ -89,7 +90,7 @@ impl DeviceMemory {
             failure => failure,
         })?;
         // SAFETY: the region was just made.
-        let region = Arc::new(unsafe { Handle::new(raw, Arc::clone(domain)) });
+        let region = Arc::new(unsafe { Handle::new(domain.verbs(), raw, Arc::clone(domain)) });
         Ok(Self { region, address: offset, len, exposed: remote != 0 })
     }
 

@@ -3,9 +3,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::device::{Context, ContextCore};
-use crate::error::Result;
+use crate::error::{Action, Result};
 use crate::parent::{Borrowed, Parent};
-use crate::sys::{self, Handle};
+use crate::sys::{self, Handle, Verbs};
 
 /// A set of memory and queue pairs that may be used together.
 ///
@@ -31,8 +31,8 @@ impl<'ctx> ProtectionDomain<'ctx> {
     pub fn new(context: impl Parent<'ctx, Context>) -> Result<Self> {
         let context = context.parent();
         // SAFETY: the context is live.
-        let raw = sys::create(|| unsafe { sys::ibv_alloc_pd(context.as_raw()) });
-        let raw = raw.map_err(|error| context.core.failure("make a protection domain", &error))?;
+        let raw = sys::create(|| unsafe { context.core.verbs().ibv_alloc_pd(context.as_raw()) });
+        let raw = raw.map_err(|error| context.core.failure(Action::MakeDomain, &error))?;
         // SAFETY: the domain was just made on this context.
         Ok(unsafe { Self::owning(context, raw) })
     }
@@ -41,7 +41,9 @@ impl<'ctx> ProtectionDomain<'ctx> {
     /// `raw` is a live domain of `context`, and nothing else will free it.
     pub(crate) unsafe fn owning(context: &Context, raw: NonNull<sys::ibv_pd>) -> Self {
         // SAFETY: the caller's promise.
-        Self::from_core(Arc::new(DomainCore(unsafe { Handle::new(raw, Arc::clone(&context.core)) })))
+        Self::from_core(Arc::new(DomainCore(unsafe {
+            Handle::new(context.core.verbs(), raw, Arc::clone(&context.core))
+        })))
     }
 
     pub(crate) fn from_core(core: Arc<DomainCore>) -> Self {
@@ -62,6 +64,11 @@ impl<'ctx> ProtectionDomain<'ctx> {
 impl DomainCore {
     pub(crate) fn raw(&self) -> *mut sys::ibv_pd {
         self.0.raw()
+    }
+
+    /// The table for calls on this domain.
+    pub(crate) fn verbs(&self) -> &'static Verbs {
+        self.0.verbs()
     }
 
     pub(crate) fn context(&self) -> &Arc<ContextCore> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 use super::access::registration_flags;
 use super::registration::{keys, register};
 use super::{Access, Buffer, ReadOnly, RemoteSlice, within};
-use crate::error::{Rejected, Result};
+use crate::error::{Action, Rejected, Result};
 use crate::sys::{self, Handle};
 
 /// A buffer that peers can reach, with a key that covers its bytes and no others.
@@ -50,10 +50,11 @@ impl Buffer {
     }
 
     fn register_again(self, flags: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
+        let domain = self.registration().domain();
         // SAFETY: the handle keeps the buffer, which is writable, until the new region is gone.
         unsafe {
-            match register(self.registration().domain(), self.bytes(), flags) {
-                Ok(raw) => Ok(Handle::new(raw, self)),
+            match register(domain, self.bytes(), flags) {
+                Ok(raw) => Ok(Handle::new(domain.verbs(), raw, self)),
                 Err(error) => Err(Rejected::new(error, self)),
             }
         }
@@ -162,7 +163,7 @@ impl<A: Access> Exposed<A> {
     #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(self) -> Result<Buffer, Rejected<Self>> {
         self.handle.destroy().map_err(|(handle, error)| {
-            let error = handle.kept().registration().domain().context().failure("revoke a key", &error);
+            let error = handle.kept().registration().domain().context().failure(Action::RevokeKey, &error);
             Rejected::new(error, Self { handle, _access: PhantomData })
         })
     }

@@ -1,8 +1,10 @@
 //! The locked-memory limit, which all registered memory must fit in.
+#![forbid(unsafe_code)]
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::sys;
 
 /// Raises the soft locked-memory limit to the hard one, which needs no privilege. Returns the new
 /// limit in bytes, or `None` for unlimited.
@@ -22,18 +24,13 @@ use crate::sys;
 /// # Errors
 /// If a sandbox forbids the system call.
 #[doc(alias = "RLIMIT_MEMLOCK", alias = "setrlimit")]
-#[allow(clippy::useless_conversion, reason = "`rlim_t` has 32 bits on some targets")]
 pub fn raise_memlock_limit() -> Result<Option<u64>> {
-    let failed = |error| Error::os("raise the locked-memory limit", &error);
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` outlives the call.
-    sys::check(unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) }).map_err(failed)?;
-    if limit.rlim_cur != limit.rlim_max {
-        limit.rlim_cur = limit.rlim_max;
-        // SAFETY: as above.
-        sys::check(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }).map_err(failed)?;
+    let Rlimit { current, maximum } = getrlimit(Resource::Memlock);
+    if current != maximum {
+        setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum })
+            .map_err(|errno| Error::os("raise the locked-memory limit", &errno.into()))?;
     }
-    Ok((limit.rlim_max != libc::RLIM_INFINITY).then_some(limit.rlim_max.into()))
+    Ok(maximum)
 }
 
 /// How many more bytes the locked-memory limit lets this process register now. `None` if no limit

@@ -1,20 +1,37 @@
-//! Registered memory. The crate's front page says who may touch each kind.
+//! Registered memory: protection domains (PDs), memory regions (MRs) and the buffers in them.
+//!
+//! # Who may touch the bytes
+//!
+//! The adapter reads and writes memory behind the compiler's back, so ownership says whose turn it is.
+//!
+//! | Type | The program | The adapter |
+//! |---|---|---|
+//! | [`MemoryRegion`], [`Buffer`] | reads and writes | nothing |
+//! | a [`Buffer`] moved into a queue | nothing, until it comes back in a [`Done`](crate::Done) | reads or writes |
+//! | [`Frozen`] | reads | reads |
+//! | [`Exposed`] for [`ReadOnly`] | reads | peers read |
+//! | any other [`Exposed`] | copies in and out | peers write at any time |
+//! | a [`Loan`](crate::Loan) | nothing, until it is reclaimed | one peer reads or writes |
+//! | [`DeviceMemory`] | nothing | reads and writes |
+//!
+//! A [`BufferPool`] registers many buffers at once. A [`RemoteSlice`] describes a peer's memory.
 
 mod access;
+mod backing;
 mod buffer;
 mod device;
 mod domain;
 mod exposed;
 mod frozen;
 mod limit;
-mod line;
-mod mapping;
 mod pool;
 mod region;
 mod registration;
 mod remote;
+mod waiters;
 
 pub use access::{Access, Atomic, ReadOnly, ReadWrite, WriteOnly};
+pub use backing::MemoryOptions;
 pub use buffer::Buffer;
 pub(crate) use device::DeviceRegion;
 pub use device::{DeviceMemory, DeviceRange};
@@ -23,7 +40,6 @@ pub use domain::ProtectionDomain;
 pub use exposed::Exposed;
 pub use frozen::{Frozen, FrozenRange};
 pub use limit::{pinnable_memory, raise_memlock_limit};
-pub use mapping::MemoryOptions;
 pub use pool::BufferPool;
 pub use region::MemoryRegion;
 pub(crate) use registration::Registration;

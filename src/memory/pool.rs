@@ -5,16 +5,16 @@ use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 use std::{fmt, future, thread};
 
-use super::buffer::{Owner, Piece};
-use super::line::Line;
+use super::buffer::{BufferInner, Owner};
+use super::waiters::WaitList;
 use super::{Buffer, MemoryOptions, ProtectionDomain, Registration};
 use crate::error::{Error, ErrorKind, Result, one_to};
 use crate::parent::Parent;
-use crate::support::lock;
-use crate::sys::{self, Deadline};
+use crate::support::{Deadline, lock};
+use crate::sys;
 
-/// Threads take from and return to a shelf of their own, so that they share no cache line.
-const SHELVES: usize = 8;
+/// Threads take from and return to a free list of their own, so that they share no cache line.
+const FREE_LISTS: usize = 8;
 
 /// Equal buffers in one registration. Taking one allocates nothing, and dropping it puts it back.
 ///
@@ -33,23 +33,23 @@ const SHELVES: usize = 8;
 /// # Ok::<(), safe_rdma::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct BufferPool(Arc<Open>);
+pub struct BufferPool(Arc<PoolHandle>);
 
-/// Shelved pieces keep the core alive, so the last handle empties the shelves.
-struct Open(Arc<PoolCore>);
+/// Free buffers keep the core alive, so the last `BufferPool` empties the free lists.
+struct PoolHandle(Arc<PoolCore>);
 
 pub(super) struct PoolCore {
-    shelves: [Arc<Shelf>; SHELVES],
+    free_lists: [Arc<FreeList>; FREE_LISTS],
     pub(super) region: Registration,
     count: usize,
     size: usize,
-    line: Line,
+    waiters: WaitList,
 }
 
 /// Free buffers; `None` once the pool has no handle.
 #[repr(align(128))]
 #[allow(clippy::vec_box, reason = "the box is what a `Buffer` is")]
-struct Shelf(Mutex<Option<Vec<Box<Piece>>>>);
+struct FreeList(Mutex<Option<Vec<Box<BufferInner>>>>);
 
 impl BufferPool {
     /// Registers `count` zeroed buffers with a capacity of `size` bytes each.
@@ -81,35 +81,37 @@ impl BufferPool {
         one_to(OPERATION, "the number of buffers", count, (isize::MAX as usize / stride).min(1 << 24))?;
         let core = Arc::new(PoolCore {
             region: Registration::allocate(&domain.parent().core, count * stride, options)?,
-            shelves: [(); SHELVES].map(|()| Arc::new(Shelf(Mutex::new(Some(Vec::with_capacity(count)))))),
+            free_lists: [(); FREE_LISTS]
+                .map(|()| Arc::new(FreeList(Mutex::new(Some(Vec::with_capacity(count)))))),
             count,
             size,
-            line: Line::default(),
+            waiters: WaitList::default(),
         });
         for index in (0..count).rev() {
-            let owner = Owner::Pool(Arc::clone(&core), index * SHELVES / count);
-            // SAFETY: the region holds `count` strides, and each goes to one piece.
-            PoolCore::put_back(unsafe { Piece::new(&core.region, index * stride, size, owner) });
+            let owner = Owner::Pool(Arc::clone(&core), index * FREE_LISTS / count);
+            // SAFETY: the region holds `count` strides, and each goes to one buffer.
+            PoolCore::put_back(unsafe { BufferInner::new(&core.region, index * stride, size, owner) });
         }
-        Ok(Self(Arc::new(Open(core))))
+        Ok(Self(Arc::new(PoolHandle(core))))
     }
 
     /// An empty buffer, or `None` if all are in use.
     pub fn try_take(&self) -> Option<Buffer> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static SHELF: usize = THREADS.fetch_add(3, Relaxed) % SHELVES);
-        let own = SHELF.with(|shelf| *shelf);
-        let shelves = &self.0.0.shelves;
-        let found = (own..own + SHELVES).find_map(|index| lock(&shelves[index % SHELVES].0).as_mut()?.pop());
-        let mut piece = found.or_else(|| {
-            // Buffers may have moved behind that search. Only a look at all shelves at once proves them empty.
-            let mut all = shelves.each_ref().map(|shelf| lock(&shelf.0));
+        thread_local!(static OWN_LIST: usize = THREADS.fetch_add(3, Relaxed) % FREE_LISTS);
+        let own = OWN_LIST.with(|list| *list);
+        let free_lists = &self.0.0.free_lists;
+        let found =
+            (own..own + FREE_LISTS).find_map(|index| lock(&free_lists[index % FREE_LISTS].0).as_mut()?.pop());
+        let mut inner = found.or_else(|| {
+            // Buffers may have moved behind that search. Only a look at all lists at once proves them empty.
+            let mut all = free_lists.each_ref().map(|list| lock(&list.0));
             all.iter_mut().find_map(|free| free.as_mut()?.pop())
         })?;
-        if let Owner::Pool(_, shelf) = &mut piece.owner {
-            *shelf = own;
+        if let Owner::Pool(_, list) = &mut inner.owner {
+            *list = own;
         }
-        Some(Buffer::from_piece(piece))
+        Some(Buffer::from_inner(inner))
     }
 
     /// An empty buffer, waiting up to `timeout` for another thread to drop one.
@@ -124,9 +126,9 @@ impl BufferPool {
             }
         }
         thread_local!(static WAKER: Waker = Arc::new(Unpark(thread::current())).into());
-        let (deadline, mut place) = (Deadline::after(timeout), self.0.0.line.place());
+        let (deadline, mut waiter) = (Deadline::after(timeout), self.0.0.waiters.new_waiter());
         loop {
-            match WAKER.with(|waker| place.poll(waker, || self.try_take())) {
+            match WAKER.with(|waker| waiter.poll(waker, || self.try_take())) {
                 Some(buffer) => return Ok(buffer),
                 None if deadline.passed() => {
                     let cause = format!("all {} stayed in use for {timeout:?}", self.count());
@@ -143,9 +145,9 @@ impl BufferPool {
     /// Callers of this and of [`take`](Self::take) are served in order; only `try_take` overtakes. So a
     /// future that has started to wait holds up the others until it is polled again or dropped.
     pub async fn acquire(&self) -> Buffer {
-        let mut place = self.0.0.line.place();
+        let mut waiter = self.0.0.waiters.new_waiter();
         future::poll_fn(|context| {
-            place.poll(context.waker(), || self.try_take()).map_or(Poll::Pending, Poll::Ready)
+            waiter.poll(context.waker(), || self.try_take()).map_or(Poll::Pending, Poll::Ready)
         })
         .await
     }
@@ -157,7 +159,7 @@ impl BufferPool {
 
     /// How many buffers are free now.
     pub fn available(&self) -> usize {
-        self.0.0.shelves.iter().map(|shelf| lock(&shelf.0).as_ref().map_or(0, Vec::len)).sum()
+        self.0.0.free_lists.iter().map(|list| lock(&list.0).as_ref().map_or(0, Vec::len)).sum()
     }
 
     /// The capacity of each buffer.
@@ -177,27 +179,27 @@ impl BufferPool {
 }
 
 impl PoolCore {
-    /// Shelves a pool's piece, and frees any other.
-    pub(super) fn put_back(piece: Box<Piece>) {
-        let Owner::Pool(core, shelf) = &piece.owner else { return };
-        // Once the piece is shelved another thread may free the pool, so the lock needs its own count.
-        let shelf = Arc::clone(&core.shelves[*shelf]);
-        let mut guard = lock(&shelf.0);
+    /// Returns a pool's buffer to its free list, and frees any other.
+    pub(super) fn put_back(inner: Box<BufferInner>) {
+        let Owner::Pool(core, list) = &inner.owner else { return };
+        // Once the buffer is listed another thread may free the pool, so the lock needs its own count.
+        let list = Arc::clone(&core.free_lists[*list]);
+        let mut guard = lock(&list.0);
         let Some(free) = guard.as_mut() else { return drop(guard) };
-        // The shelf's lock orders this look against a waiter's: one of the two sees the other.
-        let awaited = core.line.is_occupied().then(|| Arc::clone(core));
-        free.push(piece);
+        // A waiter registers and then searches under this lock, so it finds the buffer or we find it.
+        let awaited = core.waiters.has_waiters().then(|| Arc::clone(core));
+        free.push(inner);
         drop(guard);
         if let Some(core) = awaited {
-            core.line.wake_first();
+            core.waiters.wake_first();
         }
     }
 }
 
-impl Drop for Open {
+impl Drop for PoolHandle {
     fn drop(&mut self) {
-        for shelf in &self.0.shelves {
-            let free = lock(&shelf.0).take();
+        for list in &self.0.free_lists {
+            let free = lock(&list.0).take();
             drop(free);
         }
     }

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::DomainCore;
-use super::mapping::{Backing, MemoryOptions};
+use super::backing::{Backing, MemoryOptions};
 use crate::device::Features;
-use crate::error::{Error, Rejected, Result, explain, one_to};
+use crate::error::{Action, Error, Rejected, Result, explain, one_to};
 use crate::sys::{self, Handle};
 
 /// A local-only memory region and the bytes under it, which outlive it.
@@ -18,7 +18,7 @@ pub(crate) struct Registration {
     owner: Option<TypeId>,
 }
 
-const OPERATION: &str = "register memory";
+const OPERATION: Action = Action::Register;
 
 /// Registers `bytes` in `domain`.
 ///
@@ -33,7 +33,7 @@ pub(super) unsafe fn register(
     let (start, len) = (bytes.cast().as_ptr(), bytes.len());
     // SAFETY: the domain is live, and the caller answers for the bytes.
     let region = sys::create(|| unsafe {
-        sys::ibv_reg_mr_iova2(domain.raw(), start, len, start.addr() as u64, flags)
+        domain.verbs().ibv_reg_mr_iova2(domain.raw(), start, len, start.addr() as u64, flags)
     });
     trace!(len, flags, ok = region.is_ok(), "register");
     let writable = flags & sys::IBV_ACCESS_LOCAL_WRITE != 0;
@@ -106,7 +106,11 @@ impl Registration {
         // adapter write only to backings that are writable.
         unsafe {
             match register(domain, backing.bytes, flags) {
-                Ok(raw) => Ok(Self { handle: Handle::new(raw, (backing, Arc::clone(domain))), flags, owner }),
+                Ok(raw) => Ok(Self {
+                    handle: Handle::new(domain.verbs(), raw, (backing, Arc::clone(domain))),
+                    flags,
+                    owner,
+                }),
                 Err(error) => Err((error, backing)),
             }
         }
@@ -138,7 +142,7 @@ impl Registration {
 
     /// Deregisters the bytes and gives their owner back. If that fails they leak.
     pub(super) fn into_owner<T: 'static>(self) -> Result<T> {
-        const OPERATION: &str = "deregister memory";
+        const OPERATION: Action = Action::Deregister;
         let (backing, _) = self
             .handle
             .destroy()

@@ -10,8 +10,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use super::link::{Link, Patience};
-use crate::sys::{self, Deadline};
+use super::link::{Link, Timeout};
+use crate::support::Deadline;
+use crate::sys;
 
 /// How often to look at a completion queue that cannot be slept on.
 pub(crate) const NAP: Duration = Duration::from_millis(1);
@@ -34,23 +35,23 @@ fn new_sleeper() -> Arc<Sleeper> {
 
 impl Link {
     /// Runs the operation that `start` makes, giving it `timeout`.
-    pub(crate) fn block<F: Future>(&self, timeout: Duration, start: impl FnOnce(Patience) -> F) -> F::Output {
+    pub(crate) fn block<F: Future>(&self, timeout: Duration, start: impl FnOnce(Timeout) -> F) -> F::Output {
         thread_local!(static SLEEPER: Arc<Sleeper> = new_sleeper());
         // A connection in a thread-local variable is closed after this one may be gone.
         let sleeper = SLEEPER.try_with(Arc::clone).unwrap_or_else(|_| new_sleeper());
-        let (waker, patience) = (Waker::from(Arc::clone(&sleeper)), Patience::new(timeout));
-        let (mut operation, mut spin) = (pin!(start(patience)), None);
+        let (waker, timeout) = (Waker::from(Arc::clone(&sleeper)), Timeout::new(timeout));
+        let (mut operation, mut spin) = (pin!(start(timeout)), None);
         loop {
             sleeper.woken.store(false, SeqCst);
             if let Poll::Ready(output) = operation.as_mut().poll(&mut Context::from_waker(&waker)) {
-                if patience.deadline.passed() {
+                if timeout.deadline.passed() {
                     // A program that only ever waits briefly must still notice a dead peer.
                     self.engine().tick();
                 }
                 return output;
             }
             if spin.get_or_insert_with(|| Deadline::after(self.spin)).passed() {
-                self.sleep(&sleeper, &waker, patience.deadline.left());
+                self.sleep(&sleeper, &waker, timeout.deadline.left());
             } else {
                 thread::yield_now();
             }
@@ -66,7 +67,7 @@ impl Link {
             drop(engine);
             return thread::park_timeout(timeout);
         }
-        self.bell.iter().for_each(|bell| engine.arm(bell));
+        self.notifier.iter().for_each(|notifier| engine.arm(notifier));
         let timeout = engine.tick().min(timeout);
         // From here on whatever concerns this thread makes a descriptor readable, and only it reads them.
         if sleeper.woken.load(SeqCst) {
@@ -75,14 +76,14 @@ impl Link {
         engine.watched = true;
         drop(engine);
         let events = self.events.as_fd();
-        let ready = match &self.bell {
-            Some(bell) => sys::wait_readable([events, bell.channel.as_fd()], timeout),
+        let ready = match &self.notifier {
+            Some(notifier) => sys::wait_readable([events, notifier.channel.as_fd()], timeout),
             None => sys::wait_readable([events], timeout.min(NAP)).map(|[event]| [event, false]),
         };
         let [event, completion] = ready.unwrap_or([true; 2]);
         let mut engine = self.engine();
         engine.watched = false;
-        self.bell.iter().filter(|_| completion).for_each(|bell| engine.answer(bell));
+        self.notifier.iter().filter(|_| completion).for_each(|notifier| engine.read_notifications(notifier));
         if event {
             engine.read_events();
         }

@@ -11,7 +11,7 @@ use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 macro_rules! common_methods {
     () => {
         /// An empty buffer for at least `capacity` bytes. Up to the message size it comes from the
-        /// connection's own stock; a larger one is registered now, which takes system calls.
+        /// connection's own message_pool; a larger one is registered now, which takes system calls.
         ///
         /// # Errors
         /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much.
@@ -108,7 +108,7 @@ impl Connection {
     /// # Errors
     /// If it is longer than the [peer takes](Self::max_message_size), and those of every call.
     pub fn send(&self, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.send(patience, buffer))
+        self.link.block(self.timeout, |timeout| self.link.send(timeout, buffer))
     }
 
     /// Sends a copy of `bytes`. It waits only if the peer has no room, not for the acknowledgement.
@@ -116,7 +116,7 @@ impl Connection {
     /// # Errors
     /// Those of [`send`](Self::send).
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        self.link.block(self.timeout, |patience| self.link.send_copy(patience, bytes, None))
+        self.link.block(self.timeout, |timeout| self.link.send_copy(timeout, bytes, None))
     }
 
     /// The next message. All that arrived before the connection ended are returned before its error.
@@ -124,7 +124,7 @@ impl Connection {
     /// # Errors
     /// Those of every call.
     pub fn receive(&self) -> Result<Received> {
-        self.link.block(self.timeout, |patience| self.link.receive(patience))
+        self.link.block(self.timeout, |timeout| self.link.receive(timeout))
     }
 
     /// The next message if it has arrived. It never waits.
@@ -143,7 +143,7 @@ impl Connection {
     /// [`RequestFailed`](crate::ErrorKind::RequestFailed) if the peer refuses the key, which ends the
     /// connection; and those of every call.
     pub fn write(&self, buffer: Buffer, target: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.write(patience, buffer, target))
+        self.link.block(self.timeout, |timeout| self.link.write(timeout, buffer, target))
     }
 
     /// As [`write`](Self::write), from memory that other connections can send at the same time.
@@ -151,7 +151,7 @@ impl Connection {
     /// # Errors
     /// Those of `write`.
     pub fn write_frozen(&self, source: FrozenRange<'_>, target: RemoteSlice) -> Result<()> {
-        self.link.block(self.timeout, |patience| self.link.write_frozen(patience, source, target))
+        self.link.block(self.timeout, |timeout| self.link.write_frozen(timeout, source, target))
     }
 
     /// Reads all of `source` into `buffer`.
@@ -159,7 +159,7 @@ impl Connection {
     /// # Errors
     /// Those of [`write`](Self::write).
     pub fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.read(patience, buffer, source))
+        self.link.block(self.timeout, |timeout| self.link.read(timeout, buffer, source))
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, which finds them in the
@@ -173,7 +173,7 @@ impl Connection {
         access: A,
         message: &[u8],
     ) -> Result<Loan, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.lend(patience, buffer, access, message))
+        self.link.block(self.timeout, |timeout| self.link.lend(timeout, buffer, access, message))
     }
 
     /// Sends `message`, and with it the word that this end is done with all of the peer's `loan`.
@@ -181,7 +181,7 @@ impl Connection {
     /// # Errors
     /// Those of [`send`](Self::send).
     pub fn settle(&self, loan: RemoteSlice, message: &[u8]) -> Result<()> {
-        self.link.block(self.timeout, |patience| self.link.send_copy(patience, message, Some(loan)))
+        self.link.block(self.timeout, |timeout| self.link.send_copy(timeout, message, Some(loan)))
     }
 
     /// Waits until the peer has settled `loan`, and gives its buffer back. The message that settled it
@@ -190,7 +190,7 @@ impl Connection {
     /// # Errors
     /// Those of every call. After a timeout the loan is parked.
     pub fn reclaim(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, false))
+        self.link.block(self.timeout, |timeout| self.link.reclaim(timeout, loan, false))
     }
 
     /// Ends `loan` without the peer's word. If the peer uses it afterwards, the connection breaks.
@@ -198,7 +198,7 @@ impl Connection {
     /// # Errors
     /// If the time runs out; the buffer is then dropped once the loan has ended.
     pub fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |patience| self.link.reclaim(patience, loan, true))
+        self.link.block(self.timeout, |timeout| self.link.reclaim(timeout, loan, true))
     }
 
     /// Uses the connection as a stream of bytes from now on.
@@ -213,7 +213,7 @@ impl Connection {
     /// If something may not have arrived: the connection broke, or the
     /// [time](Options::connect_timeout) ran out.
     pub fn close(&self) -> Result<()> {
-        self.link.block(self.link.linger, |patience| self.link.close(patience))
+        self.link.block(self.link.linger, |timeout| self.link.close(timeout))
     }
 
     /// Disconnects at once, and so frees the buffers of requests that timed out. What the peer has not

@@ -8,17 +8,16 @@ use std::time::Duration;
 use std::{fmt, future};
 
 use super::Received;
-use super::engine::{Attempt, Bell, Blocked, Engine, LEND, RECEIVE, RECLAIM, SEND, closed};
+use super::engine::{Attempt, Blocked, Engine, LEND, Notifier, RECEIVE, RECLAIM, SEND, closed};
 use crate::cm::EventChannel;
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
-use crate::support::lock;
-use crate::sys::Deadline;
+use crate::support::{Deadline, lock};
 
 pub(crate) struct Link {
     pub(super) engine: Mutex<Engine>,
     /// `None` with a completion queue of the program's.
-    pub(crate) bell: Option<Bell>,
+    pub(crate) notifier: Option<Notifier>,
     pub(crate) events: EventChannel,
     pub(crate) domain: Arc<ProtectionDomain<'static>>,
     pub(crate) local: SocketAddr,
@@ -30,14 +29,14 @@ pub(crate) struct Link {
 
 /// How long an operation may wait. Whoever drives the future polls it again at the deadline.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    pub(super) timeout: Duration,
+pub(crate) struct Timeout {
+    pub(super) duration: Duration,
     pub(super) deadline: Deadline,
 }
 
-impl Patience {
-    pub(crate) fn new(timeout: Duration) -> Self {
-        Self { timeout, deadline: Deadline::after(timeout) }
+impl Timeout {
+    pub(crate) fn new(duration: Duration) -> Self {
+        Self { duration, deadline: Deadline::after(duration) }
     }
 }
 
@@ -51,12 +50,12 @@ impl<L: AsRef<Link>> Claim<L> {
     /// Waits for `attempt`, which releases the slot when it succeeds.
     async fn redeem<T>(
         mut self,
-        patience: Patience,
+        timeout: Timeout,
         operation: &'static str,
         attempt: impl Fn(&mut Engine, usize) -> Attempt<T>,
     ) -> Result<T> {
         let slot = self.slot.unwrap_or_default();
-        let value = self.link.as_ref().until(patience, operation, |engine| attempt(engine, slot)).await?;
+        let value = self.link.as_ref().until(timeout, operation, |engine| attempt(engine, slot)).await?;
         self.slot = None;
         Ok(value)
     }
@@ -123,16 +122,16 @@ impl Link {
     /// Tries `attempt` until it is no longer blocked.
     pub(crate) async fn until<T>(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         operation: &'static str,
         mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
     ) -> Result<T> {
         future::poll_fn(|context| match self.poll(context, &mut attempt) {
             Ok(value) => Poll::Ready(Ok(value)),
-            Err(Blocked { reason, .. }) if patience.deadline.passed() => Poll::Ready(Err(Error::new(
+            Err(Blocked { reason, .. }) if timeout.deadline.passed() => Poll::Ready(Err(Error::new(
                 ErrorKind::TimedOut,
                 operation,
-                format!("{:?} have passed, and {reason}", patience.timeout),
+                format!("{:?} have passed, and {reason}", timeout.duration),
             ))),
             Err(_) => Poll::Pending,
         })
@@ -142,7 +141,7 @@ impl Link {
     /// Hands `value` to `start` once `admit` agrees, under one lock. If that never happens it comes back.
     async fn begin<V, T>(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         operation: &'static str,
         value: V,
         admit: impl Fn(&Engine) -> Attempt<Result<()>>,
@@ -151,7 +150,7 @@ impl Link {
         let mut value = Some(value);
         let attempt =
             |engine: &mut Engine| Ok(admit(engine)?.map(|()| value.take().map(|value| start(engine, value))));
-        match (self.until(patience, operation, attempt).await.and_then(|outcome| outcome), value) {
+        match (self.until(timeout, operation, attempt).await.and_then(|outcome| outcome), value) {
             (Ok(Some(started)), _) => started,
             (Err(error), Some(value)) => Err(Rejected::new(error, value)),
             (outcome, _) => Err(Rejected::kept(outcome.err().unwrap_or_else(|| closed("this end")))),
@@ -161,98 +160,98 @@ impl Link {
     /// Waits for the request in `slot`.
     async fn finish(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         operation: &'static str,
         slot: usize,
     ) -> (Result<()>, Option<Buffer>) {
         let claim = Claim { link: self, slot: Some(slot) };
-        let result = claim.redeem(patience, operation, |engine, slot| engine.result(slot, operation)).await;
+        let result = claim.redeem(timeout, operation, |engine, slot| engine.result(slot, operation)).await;
         result.unwrap_or_else(|error| (Err(error), None))
     }
 
     /// Runs one request that owns `buffer`.
     async fn transfer(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         operation: &'static str,
         buffer: Buffer,
         admit: impl Fn(&Engine) -> Attempt<Result<()>>,
         start: impl Fn(&mut Engine, Buffer) -> Result<usize, Rejected<Buffer>>,
     ) -> Result<Buffer, Rejected<Buffer>> {
-        let slot = self.begin(patience, operation, buffer, admit, start).await?;
-        match self.finish(patience, operation, slot).await {
+        let slot = self.begin(timeout, operation, buffer, admit, start).await?;
+        match self.finish(timeout, operation, slot).await {
             (Ok(()), Some(buffer)) => Ok(buffer),
             (Err(error), Some(buffer)) => Err(Rejected::new(error, buffer)),
             (outcome, None) => Err(Rejected::kept(outcome.err().unwrap_or_else(|| closed("this end")))),
         }
     }
 
-    pub(crate) async fn send(&self, patience: Patience, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
+    pub(crate) async fn send(&self, timeout: Timeout, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
         let len = buffer.len();
-        self.transfer(patience, SEND, buffer, |engine| engine.admit_message(len, 0), Engine::start_send).await
+        self.transfer(timeout, SEND, buffer, |engine| engine.admit_message(len, 0), Engine::start_send).await
     }
 
     pub(crate) async fn send_copy(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         bytes: &[u8],
         settled: Option<RemoteSlice>,
     ) -> Result<()> {
-        self.until(patience, SEND, |engine| engine.send_copy(bytes, settled)).await?
+        self.until(timeout, SEND, |engine| engine.send_copy(bytes, settled)).await?
     }
 
-    pub(crate) async fn receive(&self, patience: Patience) -> Result<Received> {
-        self.until(patience, RECEIVE, Engine::receive).await?
+    pub(crate) async fn receive(&self, timeout: Timeout) -> Result<Received> {
+        self.until(timeout, RECEIVE, Engine::receive).await?
     }
 
     pub(crate) async fn write(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         buffer: Buffer,
         target: RemoteSlice,
     ) -> Result<Buffer, Rejected<Buffer>> {
         let start = |engine: &mut Engine, buffer| engine.start_write(buffer, target);
-        self.transfer(patience, WRITE, buffer, |engine| engine.admit_transfer(WRITE), start).await
+        self.transfer(timeout, WRITE, buffer, |engine| engine.admit_transfer(WRITE), start).await
     }
 
     pub(crate) async fn write_frozen(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         source: FrozenRange<'_>,
         target: RemoteSlice,
     ) -> Result<()> {
         let start = |engine: &mut Engine, ()| engine.start_write(source, target);
-        let slot = self.begin(patience, WRITE, (), |engine| engine.admit_transfer(WRITE), start).await?;
-        self.finish(patience, WRITE, slot).await.0
+        let slot = self.begin(timeout, WRITE, (), |engine| engine.admit_transfer(WRITE), start).await?;
+        self.finish(timeout, WRITE, slot).await.0
     }
 
     pub(crate) async fn read(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         buffer: Buffer,
         source: RemoteSlice,
     ) -> Result<Buffer, Rejected<Buffer>> {
         let start = |engine: &mut Engine, buffer| engine.start_read(buffer, source);
-        self.transfer(patience, READ, buffer, |engine| engine.admit_transfer(READ), start).await
+        self.transfer(timeout, READ, buffer, |engine| engine.admit_transfer(READ), start).await
     }
 
     pub(crate) async fn lend<A: Access>(
         self: &Arc<Self>,
-        patience: Patience,
+        timeout: Timeout,
         buffer: Buffer,
         access: A,
         message: &[u8],
     ) -> Result<Loan, Rejected<Buffer>> {
         let start = |engine: &mut Engine, buffer| engine.lend(buffer, access, message);
         let (slot, remote) =
-            self.begin(patience, LEND, buffer, |engine| engine.admit_loan(message.len()), start).await?;
+            self.begin(timeout, LEND, buffer, |engine| engine.admit_loan(message.len()), start).await?;
         Ok(Loan { claim: Claim { link: Arc::clone(self), slot: Some(slot) }, remote })
     }
 
     /// Gets a loan's buffer back: when the peer has settled it or, if `forced`, as soon as can be.
     pub(crate) async fn reclaim(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         loan: Loan,
         forced: bool,
     ) -> Result<Buffer, Rejected<Buffer>> {
@@ -265,12 +264,12 @@ impl Link {
             }
             engine.reclaim(slot, forced)
         };
-        loan.claim.redeem(patience, RECLAIM, attempt).await.map_err(Rejected::kept)?
+        loan.claim.redeem(timeout, RECLAIM, attempt).await.map_err(Rejected::kept)?
     }
 
     /// Waits until what was sent has been acknowledged, then disconnects.
-    pub(crate) async fn close(&self, patience: Patience) -> Result<()> {
-        let outcome = self.until(patience, "close the connection", Engine::finished_sending).await;
+    pub(crate) async fn close(&self, timeout: Timeout) -> Result<()> {
+        let outcome = self.until(timeout, "close the connection", Engine::finished_sending).await;
         self.engine().end(closed("this end"));
         outcome?
     }

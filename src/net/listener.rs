@@ -7,7 +7,7 @@ use super::{Connection, Options};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::device::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::Deadline;
+use crate::support::Deadline;
 
 /// Takes connections on an address. Its descriptor is readable while a request may be waiting.
 #[derive(Debug)]

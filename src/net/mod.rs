@@ -43,10 +43,10 @@ mod connection;
 pub(crate) mod engine;
 pub(crate) mod link;
 mod listener;
+mod message_pool;
 mod options;
 mod received;
 mod setup;
-mod stock;
 mod stream;
 mod wire;
 

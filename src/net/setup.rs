@@ -4,16 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use super::Options;
-use super::engine::{Bell, Engine, RESERVED};
+use super::engine::{Engine, Notifier, RESERVED};
 use super::link::Link;
-use super::stock::Stock;
+use super::message_pool::MessagePool;
 use super::wire::{CONTROL_RECEIVES, Greeting};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::completion::{CompletionChannel, CompletionQueue};
 use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{ProtectionDomain, RemoteSlice};
-use crate::queue::{QueuePair, QueuePairBuilder, Receive, Reliable, Unconnected};
-use crate::sys::Deadline;
+use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
+use crate::request::Receive;
+use crate::support::Deadline;
 
 /// Buffers beyond the posted ones, for the messages that the program is working on.
 const SPARE: usize = 4;
@@ -21,8 +22,8 @@ const SPARE: usize = 4;
 /// What a connection has besides its queue pair and its id.
 struct Parts {
     domain: Arc<ProtectionDomain<'static>>,
-    bell: Option<Bell>,
-    stock: Stock,
+    notifier: Option<Notifier>,
+    message_pool: MessagePool,
 }
 
 impl Options {
@@ -55,7 +56,7 @@ impl Options {
         let receives = self.receive_depth + if self.plain { 0 } else { CONTROL_RECEIVES };
         // One more, so that a loan's two requests fit the smallest depth.
         let sends = self.send_depth + RESERVED + 1;
-        let (queue, bell) = match &self.completion_queue {
+        let (queue, notifier) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
             None => {
                 let context = domain.context().clone();
@@ -63,7 +64,7 @@ impl Options {
                 let queue = Arc::new(
                     CompletionQueue::builder(context, sends + receives + 1).channel(&channel).build()?,
                 );
-                (Arc::clone(&queue), Some(Bell { channel, queue }))
+                (Arc::clone(&queue), Some(Notifier { channel, queue }))
             }
         };
         let builder =
@@ -71,11 +72,11 @@ impl Options {
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
         let mut pair = builder.max_inline(0).retries(self.retries).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN };
-        let mut stock = Stock::new(&domain, receives + SPARE, size)?;
+        let mut message_pool = MessagePool::new(&domain, receives + SPARE, size)?;
         for _ in 0..receives {
-            pair.post_receive(Receive::new(stock.take()?))?;
+            pair.post_receive(Receive::new(message_pool.take()?))?;
         }
-        Ok((pair, Parts { domain, bell, stock }))
+        Ok((pair, Parts { domain, notifier, message_pool }))
     }
 
     fn assemble(
@@ -91,8 +92,15 @@ impl Options {
             events: id.channel().clone(),
             local: or_unspecified(id.local_addr()),
             peer: or_unspecified(id.peer_addr()),
-            engine: Mutex::new(Engine::new(pair, id, parts.stock, self, greeting.as_ref(), established)),
-            bell: parts.bell,
+            engine: Mutex::new(Engine::new(
+                pair,
+                id,
+                parts.message_pool,
+                self,
+                greeting.as_ref(),
+                established,
+            )),
+            notifier: parts.notifier,
             domain: parts.domain,
             peer_data: greeting.map_or(peer_data, |greeting| greeting.data),
             spin: self.spin,

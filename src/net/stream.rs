@@ -126,15 +126,15 @@ impl io::Read for &Stream {
             Err(_) if self.0.stopped_reading.load(SeqCst) => Ok(Ok(0)),
             outcome => outcome,
         };
-        Ok(link.block(timeout, |patience| link.until(patience, "read from the stream", attempt))??)
+        Ok(link.block(timeout, |timeout| link.until(timeout, "read from the stream", attempt))??)
     }
 }
 
 impl io::Write for &Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.write_timeout()?.unwrap_or(Duration::MAX));
-        Ok(link.block(timeout, |patience| {
-            link.until(patience, "write to the stream", |engine| engine.write_stream(bytes))
+        Ok(link.block(timeout, |timeout| {
+            link.until(timeout, "write to the stream", |engine| engine.write_stream(bytes))
         })??)
     }
 

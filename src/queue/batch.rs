@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use super::outbound::{Outbound, POST, flags, records_for, stage_records};
-use super::post::{Entry, Failure};
-use super::send::Returned;
-use super::{Reliable, Request, Transport};
-use crate::error::{Error, Rejected, Result};
-use crate::queue::data::Data;
-use crate::sys;
+use super::core::PairCore;
+use super::outbound::Outbound;
+use super::refusal::untaken;
+use crate::error::{Action, Error, Rejected, Result};
+use crate::inflight::Staging;
+use crate::post::{Chain, Failure, Limits, send_flags};
+use crate::request::transport::{Reliable, Transport};
+use crate::request::{Data, Request, Returned};
 
 /// Requests that are staged in the queue and reach the adapter together, in [`submit`](Self::submit).
 ///
@@ -18,27 +19,15 @@ use crate::sys;
 /// behind `take_done` as [`NotPosted`](crate::Outcome::NotPosted).
 #[must_use = "nothing is posted until `submit`"]
 pub struct Batch<'q, T: Transport = Reliable> {
-    // Invariant: requests `queue.ring.next..id` are staged in the entries before `entry`, and their
-    // records from the ring's tail up to `tail`. The queue itself learns of them only at the end,
-    // so a forgotten batch leaks its buffers and disturbs nothing.
-    queue: &'q mut Outbound,
-    entry: Entry,
-    id: u64,
-    /// The first id that has no room.
-    end: u64,
-    tail: usize,
-    kinds: u32,
-    /// The id of the last signalled request, here or before.
-    signaled: u64,
+    // Invariant: these two have the same requests, and are of the queue that `limits` and `core` are of.
+    staging: Staging<'q>,
+    chain: Chain<'q>,
+    limits: &'q Limits,
+    core: &'q Arc<PairCore>,
     /// Whether the last request left its signalling to us.
     signal_last: bool,
     _transport: PhantomData<T>,
 }
-
-// SAFETY: `entry` points into the queue, which the batch borrows exclusively.
-unsafe impl<T: Transport> Send for Batch<'_, T> {}
-// SAFETY: a shared batch uses no pointer.
-unsafe impl<T: Transport> Sync for Batch<'_, T> {}
 
 impl<'q, T: Transport> Batch<'q, T> {
     #[inline(always)]
@@ -46,19 +35,9 @@ impl<'q, T: Transport> Batch<'q, T> {
         if count > queue.ring.room() {
             return Err(queue.no_room(count));
         }
-        let (entry, id, tail) = (queue.poster.batch_start(), queue.ring.next, queue.ring.records.tail());
-        let (end, signaled) = (id + count as u64, queue.ring.last_signaled);
-        Ok(Self {
-            queue,
-            entry,
-            id,
-            end,
-            tail,
-            kinds: 0,
-            signaled,
-            signal_last: false,
-            _transport: PhantomData,
-        })
+        let Outbound { ring, limits, poster, core } = queue;
+        let (chain, staging) = (poster.chain(), ring.stage(count));
+        Ok(Self { staging, chain, limits, core, signal_last: false, _transport: PhantomData })
     }
 
     /// Checks and stages one more request. Inline data is copied now.
@@ -69,49 +48,37 @@ impl<'q, T: Transport> Batch<'q, T> {
     #[inline(always)]
     pub fn push<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
         let (work, data) = request.into_parts();
-        let id = self.id;
-        if id == self.end {
+        if self.staging.is_full() {
             return Err(Rejected::new(overfull(), data.returned()));
         }
-        let records = records_for(&work, &data);
-        let len = match self.queue.admit(id, &work, &data) {
-            Ok(len) if records == 0 || self.queue.ring.records.fits(self.tail, records) => len,
-            refusal => return Err(Rejected::new(self.queue.refuse(id, refusal.err()), data.returned())),
+        let len = match self.limits.admit(self.staging.holds(), &work, &data) {
+            Ok(len) if self.staging.fits(&work, &data) => len,
+            refusal => {
+                self.staging.withdraw_next();
+                return Err(Rejected::new(refusal.err().unwrap_or_else(untaken), data.returned()));
+            }
         };
         let signaled = T::DATAGRAM || work.signal == Some(true);
-        // SAFETY: `id < end`, so the batch is within the depth and `entry` is one of the poster's.
-        // The request was admitted, and its records fit.
+        let flags = send_flags::<T, R::Data>(&work, signaled);
+        // SAFETY: the batch is not full, so it is shorter than the depth. The request was admitted, and
+        // its records fit.
         unsafe {
-            self.kinds |= self.queue.poster.stage(
-                self.entry,
-                id,
-                flags::<T, R::Data>(&work, signaled),
-                &work,
-                &data,
-                len,
-            );
-            self.entry = (*self.entry).next;
-            if records != 0 {
-                self.tail = stage_records(&mut self.queue.ring, self.tail, id, &work, data, len);
-            }
-        }
-        if signaled {
-            self.signaled = id;
+            self.chain.push(self.staging.next_id(), flags, &work, &data, len);
+            self.staging.push(&work, data, len, signaled);
         }
         self.signal_last = work.signal.is_none();
-        self.id = id + 1;
         Ok(())
     }
 
     /// How many requests are staged.
     pub fn len(&self) -> usize {
-        (self.id - self.queue.ring.next) as usize
+        self.staging.len()
     }
 
     /// Whether no request is staged.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.id == self.queue.ring.next
+        self.staging.len() == 0
     }
 
     /// Posts the requests.
@@ -122,57 +89,37 @@ impl<'q, T: Transport> Batch<'q, T> {
     /// [`Broken`](crate::ErrorKind::Broken) and `close` gives the buffers back.
     #[inline(always)]
     pub fn submit(self) -> Result<()> {
-        let mut this = ManuallyDrop::new(self);
-        if this.is_empty() {
+        let Self { mut staging, mut chain, core, signal_last, .. } = self;
+        if staging.len() == 0 {
+            staging.commit();
             return Ok(());
         }
-        let Self { entry, id, tail, kinds, signaled, signal_last, .. } = *this;
-        let queue = &mut *this.queue;
-        // SAFETY: by the invariant the entries and records are staged, and the ring holds all that
-        // they name.
-        unsafe {
-            queue.ring.records.commit(tail);
-            let last = entry.byte_sub(queue.poster.stride);
-            let signaled = if signal_last || id == queue.ring.limit && !queue.ring.awaits(signaled) {
-                (*last).send_flags |= sys::IBV_SEND_SIGNALED;
-                id - 1
-            } else {
-                signaled
-            };
-            match queue.poster.submit(last, kinds, T::DATAGRAM) {
-                Ok(()) => (queue.ring.next, queue.ring.last_signaled) = (id, signaled),
-                Err(Failure::Refused(accepted, code)) => return Err(refused(queue, accepted, code)),
-                Err(Failure::Uncertain(code)) => {
-                    queue.ring.next = id;
-                    return Err(queue.poison(code));
-                }
+        // SAFETY: by the invariant the chain is not empty, and the ring holds all that it names. The
+        // requests are committed below, but for those that provably were not posted.
+        let posted = unsafe {
+            if signal_last || staging.would_stay_full() {
+                chain.signal_last();
+                staging.signal_last();
             }
+            chain.post(T::DATAGRAM)
+        };
+        match posted {
+            Ok(()) => {
+                staging.commit();
+                Ok(())
+            }
+            Err(Failure::Refused(accepted, code)) => {
+                staging.commit_accepted(chain.signals().take(accepted));
+                Err(core.refused_post(code))
+            }
+            Err(Failure::Uncertain(code)) => Err(core.uncertain_post(staging.commit(), code)),
         }
-        Ok(())
     }
-}
-
-/// Keeps the first `accepted` requests of the batch just submitted, and withdraws the rest.
-#[cold]
-fn refused(queue: &mut Outbound, accepted: usize, code: i32) -> Error {
-    let (first, stride) = (queue.poster.batch_start(), queue.poster.stride);
-    // SAFETY: the provider accepted these entries, so they are the poster's.
-    let flags = |index| unsafe { (*first.byte_add(index * stride)).send_flags };
-    queue.partly_refused((0..accepted).map(flags), code)
 }
 
 #[cold]
 fn overfull() -> Error {
-    Error::invalid(POST, "the batch already has as many requests as it was started with")
-}
-
-impl<T: Transport> Drop for Batch<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: the records are staged by the invariant.
-        unsafe { self.queue.ring.records.commit(self.tail) };
-        self.queue.ring.withdraw(self.queue.ring.next);
-    }
+    Error::invalid(Action::Post, "the batch already has as many requests as it was started with")
 }
 
 impl<T: Transport> fmt::Debug for Batch<'_, T> {

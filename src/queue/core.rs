@@ -1,40 +1,39 @@
 //! What the two halves of a queue pair share, and the order in which it ends.
 
-use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::{io, mem};
 
 use once_cell::sync::OnceCell;
 
-use super::QueuePairState;
-use super::builder::Settings;
-use super::loan::LoanCore;
-use super::outbound::{POST, post_error};
-use super::ring::Ring;
+use super::settings::Settings;
 use super::shared::SharedCore;
+use super::state::QueuePairState;
+use super::teardown::Teardown;
 use crate::completion::{CompletionCore, Reservation};
-use crate::device::{ContextCore, Gid, GidEntry, Port};
-use crate::error::{Error, ErrorKind, Result, Status};
+use crate::device::quirks::post_error;
+use crate::device::{ContextCore, GidEntry, Port};
+use crate::error::{Action, Error, ErrorKind, Result};
+use crate::inflight::{Done, FirstFailure, Ring};
 use crate::memory::DomainCore;
 use crate::support::lock;
 use crate::sys::{self, Handle};
 
-/// Adapters send the event within microseconds; Soft-RoCE on Linux 6.1 never does.
-const LAST_RECEIVE_WAIT: Duration = Duration::from_millis(100);
-
 pub(super) struct PairCore {
     /// Declared ahead of `handle`, so that it is dropped while the queue pair still lives.
-    pub(super) ties: Ties,
-    pub(super) handle: Handle<sys::ibv_qp, Kept>,
+    pub(super) teardown: Teardown,
+    handle: Handle<sys::ibv_qp, Kept>,
+    /// Unlike `number`, no other queue pair of this process ever has it.
+    pub(super) id: u64,
     pub(super) number: u32,
     pub(super) settings: Settings,
     pub(super) port: Port,
     /// Chosen when the endpoint is first asked for, or the queue pair connects.
     pub(super) gid: OnceCell<GidEntry>,
     pub(super) first_sequence_number: u32,
-    /// A status, or 0.
-    pub(super) first_failure: AtomicU32,
+    pub(super) first_failure: FirstFailure,
+    /// The error for a full queue, made once.
     pub(super) full: Error,
 }
 
@@ -43,67 +42,34 @@ pub(super) struct Kept {
     /// For sends, then for receives.
     pub(super) reservations: [Reservation; 2],
     /// The rings of halves that were dropped.
-    pub(super) parked: Mutex<Vec<Ring>>,
+    pub(super) rings: Mutex<Vec<Ring>>,
     pub(super) shared: Option<Arc<SharedCore>>,
     pub(super) domain: Arc<DomainCore>,
 }
 
-/// What must be undone before the C queue pair can be destroyed.
-///
-/// Invariant: `pair` is live until this has been dropped.
-pub(super) struct Ties {
-    pub(super) pair: *mut sys::ibv_qp,
-    pub(super) groups: Mutex<Vec<(Gid, u16)>>,
-    pub(super) loans: Mutex<Vec<Weak<LoanCore>>>,
-    /// Where the receives of a shared queue complete, and the queue pair's number.
-    pub(super) shared: Option<(Arc<CompletionCore>, u32)>,
-}
-
-// SAFETY: a queue pair belongs to no thread, and libibverbs' calls on it are thread-safe.
-unsafe impl Send for Ties {}
-// SAFETY: as above.
-unsafe impl Sync for Ties {}
-
-impl Ties {
-    fn modify(&self, attributes: &mut sys::ibv_qp_attr, mask: u32) -> io::Result<()> {
-        // SAFETY: the queue pair is live by the invariant, and `attributes` outlives the call.
-        sys::check(unsafe { sys::ibv_modify_qp(self.pair, attributes, mask as i32) })
-    }
-
-    fn stop(&self) -> io::Result<()> {
-        let mut attributes = sys::ibv_qp_attr::default();
-        attributes.qp_state = sys::IBV_QPS_ERR;
-        self.modify(&mut attributes, sys::IBV_QP_STATE)
-    }
-
-    /// Joins or leaves a multicast group.
-    pub(super) fn set_member(&self, group: Gid, lid: u16, member: bool) -> io::Result<()> {
-        let call = if member { sys::ibv_attach_mcast } else { sys::ibv_detach_mcast };
-        // SAFETY: the queue pair is live by the invariant, and the GID outlives the call.
-        sys::check(unsafe { call(self.pair, &group.to_raw(), lid) })
-    }
-}
-
-impl Drop for Ties {
-    // If a step fails, so does the destroy that follows, and everything leaks.
-    fn drop(&mut self) {
-        for &(group, lid) in lock(&self.groups).iter() {
-            let _ = self.set_member(group, lid, false);
-        }
-        // Destroying a queue pair discards its completions, which would strand shared receives.
-        if let Some((completions, number)) = &self.shared {
-            completions.context().await_last_receive(*number, LAST_RECEIVE_WAIT, || self.stop().is_ok());
-            completions.sift(|_, _| ());
-        }
-        // A bound window pins its queue pair. Once that has stopped, no bind is still under way.
-        let loans: Vec<_> = lock(&self.loans).iter().filter_map(Weak::upgrade).collect();
-        if !loans.is_empty() && self.stop().is_ok() {
-            loans.iter().for_each(|loan| drop(loan.end()));
-        }
-    }
-}
-
 impl PairCore {
+    pub(super) fn new(handle: Handle<sys::ibv_qp, Kept>, settings: Settings, port: Port) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let kept = handle.kept();
+        let shared_completions = kept.shared.as_ref().map(|_| Arc::clone(&kept.reservations[1].queue));
+        // SAFETY: the handle keeps the queue pair live, and is dropped after `teardown`. The number never changes.
+        let (teardown, number) = unsafe {
+            (Teardown::new(handle.verbs(), handle.raw(), shared_completions), (*handle.raw()).qp_num)
+        };
+        Self {
+            teardown,
+            handle,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            number,
+            settings,
+            port,
+            gid: OnceCell::new(),
+            first_sequence_number: RandomState::new().hash_one(number) as u32 & 0xff_ffff,
+            first_failure: FirstFailure::default(),
+            full: Error::full(),
+        }
+    }
+
     #[inline]
     pub(super) fn raw(&self) -> *mut sys::ibv_qp {
         self.handle.raw()
@@ -131,51 +97,61 @@ impl PairCore {
     }
 
     /// Keeps the ring of a dropped half until the queue pair has been destroyed.
-    pub(super) fn park(&self, ring: Ring) {
-        lock(&self.handle.kept().parked).push(ring);
+    pub(super) fn keep_until_destroyed(&self, ring: Ring) {
+        lock(&self.handle.kept().rings).push(ring);
     }
 
     pub(super) fn modify(&self, attributes: &mut sys::ibv_qp_attr, mask: u32) -> io::Result<()> {
-        self.ties.modify(attributes, mask)
+        // SAFETY: the queue pair is live, and `attributes` outlives the call.
+        sys::check(unsafe { self.handle.verbs().ibv_modify_qp(self.raw(), attributes, mask as i32) })
     }
 
     pub(super) fn stop(&self) -> Result<()> {
-        self.ties.stop().map_err(|error| self.context().failure("stop a queue pair", &error))
+        self.teardown.stop().map_err(|error| self.context().failure(Action::StopQueuePair, &error))
     }
 
     pub(super) fn state(&self) -> Result<QueuePairState> {
         let (mut attributes, mut created) = (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
         // SAFETY: the queue pair is live, and both structs outlive the call.
         sys::check(unsafe {
-            sys::ibv_query_qp(self.raw(), &mut attributes, sys::IBV_QP_STATE as i32, &mut created)
+            self.handle.verbs().ibv_query_qp(
+                self.raw(),
+                &mut attributes,
+                sys::IBV_QP_STATE as i32,
+                &mut created,
+            )
         })
-        .map_err(|error| self.context().failure("query a queue pair", &error))?;
+        .map_err(|error| self.context().failure(Action::QueryQueuePair, &error))?;
         Ok(QueuePairState(attributes.qp_state))
     }
 
-    /// Notes a completion's error status, and returns the first failure so far.
-    pub(super) fn note_failure(&self, status: Status) -> Option<Status> {
-        if status != Status::FLUSHED {
-            let _ = self.first_failure.compare_exchange(0, status.code(), Relaxed, Relaxed);
-        }
-        self.first_failure()
-    }
-
-    pub(super) fn first_failure(&self) -> Option<Status> {
-        Some(Status::from_code(self.first_failure.load(Relaxed))).filter(|&status| status != Status::SUCCESS)
-    }
-
-    /// Stops the queue pair after a post that failed without proof that nothing was posted.
+    /// The error for a post that the provider refused with `code`.
     #[cold]
-    pub(super) fn uncertain_post(&self, code: i32) -> Error {
+    pub(super) fn refused_post(&self, code: i32) -> Error {
+        self.context().failure(Action::Post, &post_error(code))
+    }
+
+    /// Stops the queue pair, and `ring`, after a post that failed without proof that nothing was posted.
+    #[cold]
+    pub(super) fn uncertain_post(&self, ring: &mut Ring, code: i32) -> Error {
         let error = post_error(code);
+        ring.poison();
         let _ = self.stop();
-        Error::new(
-            ErrorKind::Broken,
-            POST,
-            format!("the provider failed without saying what was posted ({error})"),
-        )
-        .with_errno(error.raw_os_error())
-        .with_help("the queue pair has stopped; `close` gives its buffers back")
+        let cause = format!("the provider failed without saying what was posted ({error})");
+        Error::new(ErrorKind::Broken, Action::Post, cause)
+            .with_errno(error.raw_os_error())
+            .with_help("the queue pair has stopped; `close` gives its buffers back")
+    }
+
+    /// Destroys the queue pair, and gives back what its halves still had.
+    pub(super) fn destroy(self) -> Result<impl Iterator<Item = Done>> {
+        let Self { teardown, handle, first_failure, .. } = self;
+        drop(teardown);
+        let kept = handle.destroy().map_err(|(handle, error)| {
+            handle.kept().domain.context().failure(Action::CloseQueuePair, &error)
+        })?;
+        let (rings, first) = (mem::take(&mut *lock(&kept.rings)), first_failure.get());
+        // SAFETY: the queue pair has just been destroyed.
+        Ok(rings.into_iter().flat_map(move |ring| unsafe { ring.end(first) }))
     }
 }

@@ -1,3 +1,4 @@
+//! What a peer must know to reach a queue pair.
 #![forbid(unsafe_code)]
 
 use bytes::{Buf, BufMut};

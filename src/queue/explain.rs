@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use super::QueuePairState;
 use super::core::PairCore;
-use super::done::Operation;
-use super::ring::Ring;
-use crate::error::{Error, ErrorKind};
+use super::state::QueuePairState;
+use crate::error::{Action, Error, ErrorKind};
+use crate::inflight::Ring;
+use crate::request::Operation;
 
 pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&Ring>) -> String {
     let state = core.state();
@@ -25,8 +25,8 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
         facts.push(match ring.in_flight() {
             0 => "no request is in flight".into(),
             count => {
-                let noun = oldest.map_or(Operation::Unrecorded, |record| record.operation).noun();
-                let tag = oldest.map_or_else(|| "no tag".into(), |record| format!("tag {}", record.tag));
+                let noun = oldest.map_or(Operation::Unrecorded, |(operation, _)| operation).noun();
+                let tag = oldest.map_or_else(|| "no tag".into(), |(_, tag)| format!("tag {tag}"));
                 format!("{count} of {} requests are in flight, the oldest {noun} with {tag}", ring.depth())
             }
         });
@@ -36,7 +36,7 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
                 ring.unsignaled()
             ));
         }
-        let waits = sending && oldest.is_none_or(|record| record.operation == Operation::Send);
+        let waits = sending && oldest.is_none_or(|(operation, _)| operation == Operation::Send);
         if ring.in_flight() > ring.unsignaled() && waits && core.settings.receiver_retries == 7 {
             facts.push("if it is a send, it waits without end while the peer has no receive posted".into());
         }
@@ -51,7 +51,9 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
     facts.extend((untaken > 0).then(|| format!("{untaken} results wait behind `take_done`")));
     facts.extend(rings().any(Ring::is_poisoned).then(|| "a failed post has broken it".into()));
     facts.extend(
-        core.first_failure().map(|status| format!("its first failure: {}", status.error("", "").reason())),
+        core.first_failure
+            .get()
+            .map(|status| format!("its first failure: {}", status.error("", "").reason())),
     );
     facts.join("; ")
 }
@@ -59,7 +61,7 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
 pub(super) fn timed_out(timeout: Duration, explanation: String) -> Error {
     Error::new(
         ErrorKind::TimedOut,
-        "wait for a completion",
+        Action::WaitForCompletion,
         format!("none came within {timeout:?}: {explanation}"),
     )
 }

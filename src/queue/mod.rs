@@ -1,40 +1,46 @@
-//! Queue pairs, the requests that they take, and the buffers that they give back.
+//! Queue pairs (QPs), which take [requests](crate::request) and give their buffers back.
+//!
+//! | To | Use |
+//! |---|---|
+//! | make and connect one | [`QueuePairBuilder`], [`Endpoint`], [`QueuePair::connect`] |
+//! | post | [`QueuePair::post`], or a [`Batch`] |
+//! | get results | [`QueuePair::wait`] for a [`Done`], or [`QueuePair::complete`] for a [`Finished`] |
+//! | use two threads | [`SendQueue`] and [`ReceiveQueue`] |
+//! | share receives between many | [`SharedReceiveQueue`] |
+//! | open a buffer to one peer for a while | [`Loan`] |
 
-mod address;
 mod batch;
 mod builder;
 mod connect;
 mod core;
-mod data;
-mod done;
+mod create;
+mod datagram;
 mod endpoint;
 mod explain;
-mod list;
+mod inbound;
 mod loan;
 mod outbound;
 mod pair;
-mod post;
 mod receive;
-mod request;
-mod ring;
+mod refusal;
+mod route;
 mod send;
+mod settings;
 mod shared;
-mod transport;
+mod state;
+mod teardown;
 
-pub use address::{AddressHandle, Sender};
 pub use batch::Batch;
-pub use builder::{PostingPath, QueuePairBuilder};
+pub use builder::QueuePairBuilder;
 pub(crate) use connect::timeout_code;
-pub use data::{Registered, Sink, Source};
-pub use done::{Done, Finished};
 pub use endpoint::Endpoint;
-pub use list::WriteList;
 pub use loan::Loan;
 pub use pair::QueuePair;
-pub use receive::{Receive, ReceiveQueue};
-pub use request::{Bind, CompareSwap, Datagram, FetchAdd, Invalidate, Message, Read, Request, Write};
-pub use send::{Returned, SendQueue};
+pub use receive::ReceiveQueue;
+pub use send::SendQueue;
 pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
-pub use transport::{
-    Connected, Connectionless, QueuePairState, Ready, Reliable, State, Transport, Unconnected, Unreliable,
-};
+pub use state::{QueuePairState, Ready, State, Unconnected};
+
+pub use crate::inflight::{Done, Finished, Sender};
+pub use crate::post::PostingPath;
+pub use crate::request::transport::{Connected, Connectionless, Reliable, Transport, Unreliable};

@@ -1,20 +1,25 @@
+//! The queue pair as a whole.
 #![forbid(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, iter, mem};
+use std::{fmt, iter};
 
+use super::batch::Batch;
 use super::core::PairCore;
-use super::loan::Windows;
-use super::outbound::wrong_queue;
-use super::send::Returned;
-use super::{
-    Batch, Connected, Done, Finished, PostingPath, QueuePairState, Ready, Receive, ReceiveQueue, Reliable,
-    Request, SendQueue, Sink, State, Transport, WriteList, explain,
-};
+use super::explain;
+use super::loan::windows::Windows;
+use super::receive::ReceiveQueue;
+use super::refusal::wrong_queue;
+use super::send::SendQueue;
+use super::state::{QueuePairState, Ready, State};
 use crate::completion::{Completion, wait_on};
-use crate::error::{Error, ErrorKind, Rejected, Result, Status};
+use crate::error::{Action, Error, ErrorKind, Rejected, Result, Status};
+use crate::inflight::{Done, Finished};
+use crate::post::PostingPath;
+use crate::request::transport::{Connected, Reliable, Transport};
+use crate::request::{Receive, Request, Returned, Sink, WriteList};
 use crate::sys;
 
 /// One end of a connection: a send queue and a receive queue, which own what is in flight.
@@ -78,14 +83,14 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     /// queue's. Nothing is released then.
     #[inline(always)]
     pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
-        let (id, send) = (completion.id(), &mut self.send.inner);
-        if send.ring.has(id) {
-            return Ok(send.settle(id, completion.raw.status));
+        let (send, receive) = (&mut self.send.inner, &mut self.receive.inner);
+        if let Some(recognized) = send.ring.recognize_quickly(&completion) {
+            return Ok(send.complete(recognized));
         }
-        match self.receive.inner.settle(completion.moved()) {
-            Ok(()) => Ok(Finished::new(&mut self.receive.inner.ring, false, false)),
-            Err(completion) => match send.ring.find(id) {
-                Some(id) => Ok(send.settle(id, completion.raw.status)),
+        match receive.complete(completion.moved()) {
+            Ok(()) => Ok(receive.ring.received()),
+            Err(completion) => match send.ring.recognize(&completion) {
+                Some(recognized) => Ok(send.complete(recognized)),
                 None => Err(wrong_queue(completion)),
             },
         }
@@ -101,10 +106,9 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     /// [`DeviceGone`](ErrorKind::DeviceGone). A request that failed is no error here: look at the [`Done`].
     pub fn wait(&mut self, timeout: Duration) -> Result<Done> {
         let core = Arc::clone(self.core());
-        let (send, receive) = (&mut self.send.inner, &mut self.receive.inner);
         let queues = [core.send_completions(), core.receive_completions()];
-        let done = wait_on(queues, timeout, || match send.next_done()? {
-            None => receive.next_done()?.map_or_else(|| send.flush().map(|()| None), |done| Ok(Some(done))),
+        let done = wait_on(queues, timeout, || match self.try_wait()? {
+            None => self.send.flush().map(|()| None),
             done => Ok(done),
         })?;
         done.ok_or_else(|| explain::timed_out(timeout, self.explain()))
@@ -147,7 +151,6 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn close(self) -> Result<Vec<Done>> {
-        const OPERATION: &str = "close a queue pair";
         let core = Arc::clone(self.core());
         let Self {
             send: SendQueue { inner: mut send, .. },
@@ -158,17 +161,8 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         let mut results: Vec<_> = iter::from_fn(|| send.next_done().ok()?).collect();
         results.extend(iter::from_fn(|| receive.next_done().ok()?));
         drop((send, receive));
-        let first = core.first_failure();
-        let core = Arc::into_inner(core)
-            .ok_or_else(|| Error::new(ErrorKind::InUse, OPERATION, "it is still in use"))?;
-        let PairCore { ties, handle, .. } = core;
-        drop(ties);
-        let mut kept = handle
-            .destroy()
-            .map_err(|(handle, error)| handle.kept().domain.context().failure(OPERATION, &error))?;
-        let rings = mem::take(kept.parked.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()));
-        drop(kept);
-        results.extend(rings.into_iter().flat_map(|ring| ring.end(first)));
+        let in_use = || Error::new(ErrorKind::InUse, Action::CloseQueuePair, "it is still in use");
+        results.extend(Arc::into_inner(core).ok_or_else(in_use)?.destroy()?);
         Ok(results)
     }
 
@@ -180,7 +174,7 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 
     /// The first error status, other than a flush, that was handed in.
     pub fn first_failure(&self) -> Option<Status> {
-        self.core().first_failure()
+        self.core().first_failure.get()
     }
 
     /// Asks the adapter for the state.
@@ -207,7 +201,7 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 
     /// The C calls that post its requests.
     pub fn posting_path(&self) -> PostingPath {
-        if self.send.inner.poster.is_extended() { PostingPath::Extended } else { PostingPath::Classic }
+        self.send.inner.poster.path()
     }
 
     /// The longest request, in bytes.
@@ -305,7 +299,7 @@ impl<'pd, T: Transport> QueuePair<'pd, T> {
                 (send, receive),
             ));
         }
-        let windows = Windows::resumed(receive.inner.ring.next);
+        let windows = Windows::resumed(receive.inner.ring.next_id());
         Ok(Self { windows, ..Self::new(send, receive) })
     }
 }

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, iter};
 
-use super::data::Data;
-use super::{Batch, Connected, Done, Finished, Reliable, Request, Transport, WriteList, explain};
+use super::batch::Batch;
+use super::explain;
+use super::outbound::Outbound;
+use super::refusal::wrong_queue;
 use crate::completion::{Completion, wait_on};
 use crate::error::{Rejected, Result};
+use crate::inflight::{Done, Finished};
 use crate::parent::Borrowed;
+use crate::request::transport::{Connected, Reliable, Transport};
+use crate::request::{Request, Returned, WriteList};
 use crate::sys;
-
-use super::outbound::{Outbound, wrong_queue};
-
-/// What a refused request `R` gives back: its [`Source`](super::Source) or [`Sink`](super::Sink), with
-/// `()` in place of what was borrowed.
-pub type Returned<R> = <<R as super::request::Parts>::Data as Data>::Returned;
 
 /// The sending half of a [`QueuePair`](super::QueuePair), whose methods of the same names say more.
 pub struct SendQueue<'pd, T: Transport = Reliable> {
@@ -71,8 +70,8 @@ impl<T: Transport> SendQueue<'_, T> {
     /// [`WrongQueue`](crate::ErrorKind::WrongQueue), with the completion.
     #[inline(always)]
     pub fn complete(&mut self, completion: Completion) -> Result<Finished<'_>, Rejected<Completion>> {
-        match self.inner.ring.find(completion.id()) {
-            Some(id) => Ok(self.inner.settle(id, completion.raw.status)),
+        match self.inner.ring.recognize(&completion) {
+            Some(recognized) => Ok(self.inner.complete(recognized)),
             None => Err(wrong_queue(completion)),
         }
     }

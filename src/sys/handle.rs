@@ -4,21 +4,23 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use crate::sys;
+use super::bindings;
+use super::result::check;
+use super::table::Verbs;
 
 /// A C object with a call that destroys it.
 pub(crate) trait Destroy {
     /// # Safety
-    /// `raw` is live, and is not used again if this succeeds.
-    unsafe fn destroy(raw: *mut Self) -> io::Result<()>;
+    /// `raw` is live, came from `verbs`, and is not used again if this succeeds.
+    unsafe fn destroy(verbs: &Verbs, raw: *mut Self) -> io::Result<()>;
 }
 
 macro_rules! destroyed_by {
     ($($object:ident: $call:ident,)*) => {$(
-        impl Destroy for sys::$object {
-            unsafe fn destroy(raw: *mut Self) -> io::Result<()> {
+        impl Destroy for bindings::$object {
+            unsafe fn destroy(verbs: &Verbs, raw: *mut Self) -> io::Result<()> {
                 // SAFETY: the caller's promise is the C function's condition.
-                sys::check(unsafe { sys::$call(raw) })
+                check(unsafe { verbs.$call(raw) })
             }
         }
     )*};
@@ -40,10 +42,11 @@ destroyed_by! {
 /// adapter can reach through it.
 ///
 /// # Invariants
-/// `raw` is live for as long as the handle is. `kept` is dropped or given out only after `raw` was
-/// destroyed successfully; if that fails, it leaks.
+/// `raw` came from `verbs`, and is live for as long as the handle is.
+/// `kept` is dropped or given out only after `raw` was destroyed successfully; if that fails, it leaks.
 pub(crate) struct Handle<T: Destroy, K> {
     raw: NonNull<T>,
+    verbs: &'static Verbs,
     kept: ManuallyDrop<K>,
 }
 
@@ -54,14 +57,19 @@ unsafe impl<T: Destroy, K: Sync> Sync for Handle<T, K> {}
 
 impl<T: Destroy, K> Handle<T, K> {
     /// # Safety
-    /// `raw` is live and nothing else will destroy it.
-    pub(crate) unsafe fn new(raw: NonNull<T>, kept: K) -> Self {
-        Self { raw, kept: ManuallyDrop::new(kept) }
+    /// `raw` is live, came from `verbs`, and nothing else will destroy it.
+    pub(crate) unsafe fn new(verbs: &'static Verbs, raw: NonNull<T>, kept: K) -> Self {
+        Self { raw, verbs, kept: ManuallyDrop::new(kept) }
     }
 
     #[inline]
     pub(crate) fn raw(&self) -> *mut T {
         self.raw.as_ptr()
+    }
+
+    /// The table for calls on this object, and on what is made from it.
+    pub(crate) fn verbs(&self) -> &'static Verbs {
+        self.verbs
     }
 
     #[inline]
@@ -78,7 +86,7 @@ impl<T: Destroy, K> Handle<T, K> {
     /// Destroys the object and releases what it kept, or changes nothing.
     pub(crate) fn destroy(self) -> Result<K, (Self, io::Error)> {
         // SAFETY: `raw` is live by the invariant, and on success `self` is not dropped.
-        match unsafe { T::destroy(self.raw()) } {
+        match unsafe { T::destroy(self.verbs, self.raw()) } {
             // SAFETY: `self` is never used again, so `kept` is taken once.
             Ok(()) => Ok(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).kept) }),
             Err(error) => Err((self, error)),
@@ -89,7 +97,7 @@ impl<T: Destroy, K> Handle<T, K> {
 impl<T: Destroy, K> Drop for Handle<T, K> {
     fn drop(&mut self) {
         // SAFETY: `raw` is live by the invariant, and this is its last use.
-        match unsafe { T::destroy(self.raw()) } {
+        match unsafe { T::destroy(self.verbs, self.raw()) } {
             // SAFETY: this is the last use of `kept`.
             Ok(()) => unsafe { ManuallyDrop::drop(&mut self.kept) },
             Err(_error) => {

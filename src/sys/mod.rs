@@ -3,8 +3,15 @@
 //! This module follows the headers of the machine that builds it, so it is outside the crate's
 //! compatibility promise.
 
+// The rest of the crate takes only types and constants from the bindings. It calls the two libraries
+// through `table`, and an open device's own entry points through `provider`.
+mod address;
+mod descriptor;
 mod handle;
-mod os;
+mod mapping;
+pub(crate) mod provider;
+mod result;
+mod table;
 
 #[allow(
     warnings,
@@ -17,7 +24,11 @@ mod bindings {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
 
+pub(crate) use address::{local_addresses, read_address, socket_address};
 #[doc(hidden)]
 pub use bindings::*;
+pub(crate) use descriptor::{any_of, event_counter, retry_when_readable, set_nonblocking, wait_readable};
 pub(crate) use handle::Handle;
-pub(crate) use os::*;
+pub(crate) use mapping::Mapping;
+pub(crate) use result::{check, check_ready, create, text};
+pub(crate) use table::{Rdmacm, Verbs};

@@ -7,11 +7,11 @@ use tokio::sync::oneshot;
 use super::{Stream, driver, lookup};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
-use crate::net::link::{Link, Patience};
+use crate::net::link::{Link, Timeout};
 use crate::net::{self, Loan, Options, Received, common_methods};
 
-fn unlimited() -> Patience {
-    Patience::new(Duration::MAX)
+fn unlimited() -> Timeout {
+    Timeout::new(Duration::MAX)
 }
 
 /// A reliable connection to one peer: the async [`net::Connection`], whose methods of the same names
@@ -175,7 +175,7 @@ impl Connection {
     pub async fn close(&self) -> Result<()> {
         match tokio::time::timeout(self.link.linger, self.link.close(unlimited())).await {
             Ok(outcome) => outcome,
-            Err(_) => self.link.close(Patience::new(Duration::ZERO)).await,
+            Err(_) => self.link.close(Timeout::new(Duration::ZERO)).await,
         }
     }
 }

@@ -14,9 +14,9 @@ use super::{Watched, watch};
 use crate::cm::EventChannel;
 use crate::completion::CompletionChannel;
 use crate::error::Result;
-use crate::net::link::Patience;
+use crate::net::link::Timeout;
 use crate::net::{self, NAP};
-use crate::sys::Deadline;
+use crate::support::Deadline;
 
 /// The longest single sleep, which keeps the timer's arithmetic in range.
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -32,7 +32,8 @@ struct Driver {
 pub(super) fn spawn(connection: net::Connection) -> Result<oneshot::Sender<()>> {
     let link = connection.link();
     let events = watch(link.events.clone())?;
-    let completions = link.bell.as_ref().map(|bell| watch(Arc::clone(&bell.channel))).transpose()?;
+    let completions =
+        link.notifier.as_ref().map(|notifier| watch(Arc::clone(&notifier.channel))).transpose()?;
     let (handle, dropped) = oneshot::channel();
     tokio::spawn(Driver { events, completions, connection }.run(dropped));
     Ok(handle)
@@ -44,7 +45,7 @@ impl Driver {
         self.drive(async { drop((&mut dropped).await) }).await;
         let _ = time::timeout(
             link.linger.min(LONGEST),
-            self.drive(async { drop(link.close(Patience::new(Duration::MAX)).await) }),
+            self.drive(async { drop(link.close(Timeout::new(Duration::MAX)).await) }),
         )
         .await;
         link.engine().end(net::engine::closed("this end"));
@@ -88,27 +89,27 @@ impl Driver {
         engine: &mut net::engine::Engine,
         mut timer: Pin<&mut Sleep>,
     ) -> Poll<()> {
-        let bell = self.connection.link().bell.as_ref();
+        let notifier = self.connection.link().notifier.as_ref();
         if let Poll::Ready(ready) = self.events.poll_read_ready(context) {
             ready.into_iter().for_each(|mut guard| guard.clear_ready());
             engine.read_events();
             return Poll::Ready(());
         }
-        if let Some((bell, completions)) = bell.zip(self.completions.as_ref()) {
+        if let Some((notifier, completions)) = notifier.zip(self.completions.as_ref()) {
             if let Poll::Ready(ready) = completions.poll_read_ready(context) {
                 ready.into_iter().for_each(|mut guard| guard.clear_ready());
-                engine.answer(bell);
+                engine.read_notifications(notifier);
                 return Poll::Ready(());
             }
-            engine.arm(bell);
+            engine.arm(notifier);
         }
-        // What completed before the queue was armed rings no bell.
+        // What completed before the queue was armed causes no notification.
         let (activity, due) = (engine.activity, engine.tick());
         if engine.activity != activity || engine.is_over() {
             return Poll::Ready(());
         }
         engine.register(net::engine::Blocked::END, context.waker());
-        timer.as_mut().reset(Instant::now() + due.min(if bell.is_some() { LONGEST } else { NAP }));
+        timer.as_mut().reset(Instant::now() + due.min(if notifier.is_some() { LONGEST } else { NAP }));
         timer.poll(context)
     }
 }

@@ -5,10 +5,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::net::ToSocketAddrs;
 
 use super::{Connection, Watched, lookup, watch};
-use crate::cm::DEVICE_CHECK;
+use crate::device::quirks::PRESENCE_CHECK;
 use crate::error::{Error, Result};
 use crate::net::{self, Incoming, Options};
-use crate::sys::Deadline;
+use crate::support::Deadline;
 
 /// Takes connections on an address: the async [`net::Listener`].
 #[derive(Debug)]
@@ -64,7 +64,7 @@ impl Listener {
     /// [`DeviceGone`](crate::ErrorKind::DeviceGone).
     pub async fn next_request(&self) -> Result<Incoming> {
         loop {
-            let ready = tokio::time::timeout(DEVICE_CHECK, self.0.readable()).await.ok();
+            let ready = tokio::time::timeout(PRESENCE_CHECK, self.0.readable()).await.ok();
             let ready = ready.transpose().map_err(|error| Error::os("accept a connection", &error))?;
             match self.0.get_ref().0.poll_request(Deadline::after(Duration::ZERO))? {
                 Some(request) => return Ok(request),

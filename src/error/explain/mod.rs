@@ -11,7 +11,7 @@ mod tests;
 use std::fs::File;
 use std::io;
 
-use super::Error;
+use super::{Action, Error};
 use crate::host::Host;
 pub(crate) use devices::removed;
 
@@ -55,6 +55,6 @@ pub(crate) fn registration(
 }
 
 /// A call that makes or changes any other object failed.
-pub(crate) fn call(device: &str, operation: &'static str, error: &io::Error) -> Error {
-    resources::call(&Host::current(), device, operation, error)
+pub(crate) fn call(device: &str, action: Action, error: &io::Error) -> Error {
+    resources::call(&Host::current(), device, action, error)
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::devices::{is_gone, removed};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Action, Error, ErrorKind};
 use crate::host::{Bytes, Host, Process};
 
 /// Providers do not say how much a queue pins. With this much room the limit is not suspected.
@@ -61,16 +61,14 @@ pub(super) fn registration(
     known.unwrap_or_else(|| any_call(host, device, &operation, error)).with_errno(errno)
 }
 
-pub(super) fn call(host: &Host, device: &str, operation: &'static str, error: &io::Error) -> Error {
-    let errno = error.raw_os_error();
-    let sizes_a_queue =
-        matches!(operation.split(' ').next(), Some("make" | "resize")) && operation.contains("queue");
+pub(super) fn call(host: &Host, device: &str, action: Action, error: &io::Error) -> Error {
+    let (operation, errno) = (action.text(), error.raw_os_error());
     let known = match errno {
-        Some(libc::ENOMEM) if operation.starts_with("post") => Some(
+        Some(libc::ENOMEM) if action == Action::Post => Some(
             Error::new(ErrorKind::OutOfResources, operation, format!("{device} says that its queue is full"))
                 .with_help("hand in completions first; requests posted through `as_raw` take room too"),
         ),
-        Some(libc::ENOMEM | libc::EPERM) if sizes_a_queue => {
+        Some(libc::ENOMEM | libc::EPERM) if action.pins_a_queue() => {
             let process = host.process();
             (mappings(&process, operation).filter(|_| errno == Some(libc::ENOMEM)))
                 .or_else(|| queue_pinning(host, &process, device, operation, errno == Some(libc::EPERM)))

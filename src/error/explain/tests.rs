@@ -6,8 +6,8 @@ use std::{fs, io};
 use tempfile::TempDir;
 
 use super::{devices, resources};
-use crate::error::Error;
 use crate::error::ErrorKind::{self, *};
+use crate::error::{Action, Error};
 use crate::host::Host;
 
 const MIB: u64 = 1 << 20;
@@ -53,8 +53,8 @@ impl Machine {
         resources::registration(&self.host(), "mlx5_0", 0..len as usize, true, &os(errno))
     }
 
-    fn call(&self, operation: &'static str, errno: i32) -> Error {
-        resources::call(&self.host(), "mlx5_0", operation, &os(errno))
+    fn call(&self, action: Action, errno: i32) -> Error {
+        resources::call(&self.host(), "mlx5_0", action, &os(errno))
     }
 }
 
@@ -123,22 +123,27 @@ fn a_capability_that_is_not_effective_is_mentioned() {
 
 #[test]
 fn memlock_is_a_guess_for_queues_and_only_where_they_are_pinned() {
-    for operation in ["make a queue pair", "make a completion queue", "resize a completion queue"] {
-        let error = Machine::new().call(operation, libc::ENOMEM);
+    for action in [
+        Action::MakeQueuePair,
+        Action::MakeCompletionQueue,
+        Action::ResizeCompletionQueue,
+        Action::MakeSharedQueue,
+    ] {
+        let error = Machine::new().call(action, libc::ENOMEM);
         says(&error, MemoryLock, &["probably its memory cannot be pinned", "8 MiB", "help: "]);
         assert_eq!([error.asked(), error.limit(), error.in_use()], [None, Some(8 * MIB), Some(3 * MIB / 2)]);
-        says(&Machine::new().memlock("0").call(operation, libc::EPERM), MemoryLock, &[": its memory cannot"]);
-        assert_eq!(Machine::new().call(operation, libc::EPERM).kind(), PermissionDenied);
+        says(&Machine::new().memlock("0").call(action, libc::EPERM), MemoryLock, &[": its memory cannot"]);
+        assert_eq!(Machine::new().call(action, libc::EPERM).kind(), PermissionDenied);
         for ample in ["unlimited", "1073741824"] {
-            assert_eq!(Machine::new().memlock(ample).call(operation, libc::ENOMEM).kind(), OutOfResources);
+            assert_eq!(Machine::new().memlock(ample).call(action, libc::ENOMEM).kind(), OutOfResources);
         }
         let software = Machine::new().with("sys/class/infiniband/rxe0/node_guid", "1").host();
-        assert_eq!(resources::call(&software, "rxe0", operation, &os(libc::ENOMEM)).kind(), OutOfResources);
+        assert_eq!(resources::call(&software, "rxe0", action, &os(libc::ENOMEM)).kind(), OutOfResources);
     }
-    for operation in ["make a protection domain", "connect a queue pair"] {
-        assert_eq!(Machine::new().call(operation, libc::ENOMEM).kind(), OutOfResources);
+    for action in [Action::MakeDomain, Action::ConnectQueuePair, Action::MakeChannel] {
+        assert_eq!(Machine::new().call(action, libc::ENOMEM).kind(), OutOfResources);
     }
-    says(&Machine::new().call("post a request", libc::ENOMEM), OutOfResources, &["its queue is full"]);
+    says(&Machine::new().call(Action::Post, libc::ENOMEM), OutOfResources, &["its queue is full"]);
 }
 
 #[test]

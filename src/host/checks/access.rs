@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Exam, software};
+use super::{Checker, software};
 use crate::host::Severity::{self, Error, Note, Warning};
 use crate::host::text::quote;
 use crate::host::tree::Tree;
@@ -110,10 +110,12 @@ pub(in crate::host) fn node(
     }
 }
 
-pub(super) fn check(exam: &mut Exam) {
-    let (tree, process) = (exam.tree, exam.process);
-    let names =
-        exam.adapters.iter().filter_map(|adapter| Some((uverbs_name(tree, &adapter.name)?, &adapter.name)));
+pub(super) fn check(checker: &mut Checker) {
+    let (tree, process) = (checker.tree, checker.process);
+    let names = checker
+        .adapters
+        .iter()
+        .filter_map(|adapter| Some((uverbs_name(tree, &adapter.name)?, &adapter.name)));
     let nodes: Vec<_> = names.map(|(name, device)| node(tree, process, &name, device, Error)).collect();
     // A container or job sees every adapter in sysfs, and is often given only some on purpose.
     let partial = nodes.contains(&None);
@@ -122,10 +124,10 @@ pub(super) fn check(exam: &mut Exam) {
         if partial && confined {
             finding.severity = Note;
         }
-        exam.findings.push(finding);
+        checker.findings.push(finding);
     }
-    if software::uses_cm(exam) && tree.exists("sys/class/misc/rdma_cm") {
-        exam.findings.extend(node(tree, process, "rdma_cm", "the connection manager", Warning));
+    if software::uses_cm(checker) && tree.exists("sys/class/misc/rdma_cm") {
+        checker.findings.extend(node(tree, process, "rdma_cm", "the connection manager", Warning));
     }
 
     let memlock = process.memlock();
@@ -136,7 +138,7 @@ pub(super) fn check(exam: &mut Exam) {
             Bytes(limit)
         );
         let severity = if limit < USABLE_MEMLOCK { Error } else { Warning };
-        exam.report(
+        checker.report(
             Code::MemlockLow,
             severity,
             "locked memory",
@@ -146,8 +148,8 @@ pub(super) fn check(exam: &mut Exam) {
     }
 
     let mut limits = process.cgroup_limits();
-    limits.retain(|limit| exam.adapters.iter().any(|adapter| adapter.name == limit.device));
-    let spare = exam
+    limits.retain(|limit| checker.adapters.iter().any(|adapter| adapter.name == limit.device));
+    let spare = checker
         .adapters
         .iter()
         .any(|a| !limits.iter().any(|limit| limit.device == a.name && limit.is_reached()));
@@ -166,6 +168,6 @@ pub(super) fn check(exam: &mut Exam) {
             limit.file.display(),
             limit.used
         );
-        exam.report(Code::CgroupLimit, severity, &limit.device, &message, &limit.fix());
+        checker.report(Code::CgroupLimit, severity, &limit.device, &message, &limit.fix());
     }
 }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Exam, port_name};
+use super::{Checker, port_name};
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::text::quote;
 use crate::host::{Adapter, Code, Interface, LinkLayer, Port};
 
 type Member<'a> = (&'a Adapter, &'a Port, &'a Interface);
 
-pub(super) fn check(exam: &mut Exam) {
-    missing_addresses(exam);
+pub(super) fn check(checker: &mut Checker) {
+    missing_addresses(checker);
     let mut subnets = BTreeMap::<_, Vec<Member>>::new();
-    for (adapter, port) in exam.active_ports() {
+    for (adapter, port) in checker.active_ports() {
         for interface in &port.interfaces {
             for &subnet in &interface.subnets {
                 subnets.entry(subnet).or_default().push((adapter, port, interface));
@@ -21,9 +21,9 @@ pub(super) fn check(exam: &mut Exam) {
     }
     let mut crossed = false;
     for ((network, bits), members) in subnets {
-        crossed |= shared_subnet(exam, &format!("{network}/{bits}"), &members);
+        crossed |= shared_subnet(checker, &format!("{network}/{bits}"), &members);
     }
-    separate_fabrics(exam, crossed);
+    separate_fabrics(checker, crossed);
 }
 
 fn has_address(adapter: &Adapter, port: &Port) -> bool {
@@ -32,11 +32,11 @@ fn has_address(adapter: &Adapter, port: &Port) -> bool {
         || (roce && port.gids.iter().any(|entry| !entry.gid.is_unicast_link_local()))
 }
 
-fn missing_addresses(exam: &mut Exam) {
+fn missing_addresses(checker: &mut Checker) {
     // Hosts with many ports often give an address to only one.
-    let another = exam.active_ports().any(|(adapter, port)| has_address(adapter, port));
-    let routes_known = exam.tree.head("proc/net/route", 5) == "Iface";
-    for (adapter, port) in exam.active_ports() {
+    let another = checker.active_ports().any(|(adapter, port)| has_address(adapter, port));
+    let routes_known = checker.tree.head("proc/net/route", 5) == "Iface";
+    for (adapter, port) in checker.active_ports() {
         if port.link_layer == LinkLayer::Unspecified
             || adapter.provider == Some("efa")
             || has_address(adapter, port)
@@ -51,7 +51,7 @@ fn missing_addresses(exam: &mut Exam) {
         let (sure, cause, fix) = match port.interfaces.first() {
             Some(own) => {
                 // The address belongs on the bond or bridge, if there is one.
-                let name = exam.tree.link_name(&own.path, "master").unwrap_or_else(|| own.name.clone());
+                let name = checker.tree.link_name(&own.path, "master").unwrap_or_else(|| own.name.clone());
                 let state = if own.up { "has no IP address" } else { "is down" };
                 let fix = format!(
                     "run `sudo ip address add 10.20.0.1/24 dev {0} && sudo ip link set {0} up`, with a free subnet and \
@@ -60,18 +60,18 @@ fn missing_addresses(exam: &mut Exam) {
                 );
                 (routes_known || !own.up, format!("{name} {state}"), fix)
             }
-            None if exam.process.environment().is_container() => (
+            None if checker.process.environment().is_container() => (
                 !port.is_infiniband(),
                 "no interface of this port is in the container".into(),
                 "use the host's network (--network host, hostNetwork: true), or give the container an interface on this port".into(),
             ),
             None if port.is_infiniband() => {
-                (false, "there is no IPoIB interface".into(), exam.modprobe("ib_ipoib") + "; then give the interface an address")
+                (false, "there is no IPoIB interface".into(), checker.modprobe("ib_ipoib") + "; then give the interface an address")
             }
             None => (false, "no network interface was found".into(), "find it with `rdma link show`, and give it an address".into()),
         };
         let severity = if sure && !another { Warning } else { Note };
-        exam.report(
+        checker.report(
             Code::NoIpAddress,
             severity,
             &port_name(adapter, port),
@@ -95,8 +95,8 @@ fn apart((a, one): (&Adapter, &Port), (b, other): (&Adapter, &Port)) -> bool {
 }
 
 /// Returns whether the subnet spans separate fabrics.
-fn shared_subnet(exam: &mut Exam, subnet: &str, members: &[Member]) -> bool {
-    let tree = exam.tree;
+fn shared_subnet(checker: &mut Checker, subnet: &str, members: &[Member]) -> bool {
+    let tree = checker.tree;
     let index = |interface: &Interface, file| tree.number::<u32>(interface.path.join(file));
     let leads_to = |a, b| index(a, "iflink").is_some_and(|peer| Some(peer) == index(b, "ifindex"));
     let (mut shared, mut crossed) = (false, false);
@@ -142,7 +142,7 @@ fn shared_subnet(exam: &mut Exam, subnet: &str, members: &[Member]) -> bool {
              net.ipv4.conf.all.arp_announce=2 net.ipv4.conf.all.rp_filter=2`",
         ),
     };
-    exam.report(
+    checker.report(
         Code::SharedIpSubnet,
         severity,
         &names.join(", "),
@@ -152,8 +152,8 @@ fn shared_subnet(exam: &mut Exam, subnet: &str, members: &[Member]) -> bool {
     crossed
 }
 
-fn separate_fabrics(exam: &mut Exam, crossed: bool) {
-    let ports: Vec<_> = exam.active_ports().filter(|(_, port)| port.is_infiniband()).collect();
+fn separate_fabrics(checker: &mut Checker, crossed: bool) {
+    let ports: Vec<_> = checker.active_ports().filter(|(_, port)| port.is_infiniband()).collect();
     if !ports
         .iter()
         .enumerate()
@@ -176,7 +176,7 @@ fn separate_fabrics(exam: &mut Exam, crossed: bool) {
     );
     let fix = "give each fabric its own IP subnet and subnet manager, and use the port that leads to the peer; \
                `sudo ibnetdiscover -C DEVICE -P PORT` shows what a port reaches";
-    exam.report(
+    checker.report(
         Code::SeparateFabrics,
         if crossed { Warning } else { Note },
         "InfiniBand ports",

@@ -1,27 +1,27 @@
 //! Ports, and how the fabric has set them up.
 
-use super::{Exam, port_name};
+use super::{Checker, port_name};
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::text::quote;
 use crate::host::{Adapter, Code, Port, PortState};
 
-pub(super) fn check(exam: &mut Exam) {
-    for (adapter, port) in exam.ports() {
+pub(super) fn check(checker: &mut Checker) {
+    for (adapter, port) in checker.ports() {
         match port.state {
-            PortState::Down => port_down(exam, adapter, port),
+            PortState::Down => port_down(checker, adapter, port),
             PortState::Init | PortState::Armed if port.is_infiniband() => {
-                no_subnet_manager(exam, adapter, port)
+                no_subnet_manager(checker, adapter, port)
             }
-            PortState::Active if port.is_infiniband() => partition(exam, adapter, port),
+            PortState::Active if port.is_infiniband() => partition(checker, adapter, port),
             _ => {}
         }
     }
-    for adapter in exam.adapters {
-        identity(exam, adapter);
+    for adapter in checker.adapters {
+        identity(checker, adapter);
     }
 }
 
-fn port_down(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+fn port_down(checker: &mut Checker, adapter: &Adapter, port: &Port) {
     let (name, number) = (quote(&adapter.name), port.number);
     let physical = port.physical_state.as_deref().unwrap_or("unknown");
     let (message, fix) = match port.interfaces.first().filter(|_| !port.is_infiniband()) {
@@ -49,12 +49,18 @@ fn port_down(exam: &mut Exam, adapter: &Adapter, port: &Port) {
             ),
         ),
     };
-    let spare = exam.ports().any(|(_, other)| other.state != PortState::Down);
-    exam.report(Code::PortDown, if spare { Note } else { Error }, &port_name(adapter, port), &message, &fix);
+    let spare = checker.ports().any(|(_, other)| other.state != PortState::Down);
+    checker.report(
+        Code::PortDown,
+        if spare { Note } else { Error },
+        &port_name(adapter, port),
+        &message,
+        &fix,
+    );
 }
 
-fn no_subnet_manager(exam: &mut Exam, adapter: &Adapter, port: &Port) {
-    let severity = if exam.active_ports().next().is_some() { Warning } else { Error };
+fn no_subnet_manager(checker: &mut Checker, adapter: &Adapter, port: &Port) {
+    let severity = if checker.active_ports().next().is_some() { Warning } else { Error };
     let guid =
         port.guid().filter(|&guid| guid != 0).map(|guid| format!(" -g {guid:#018x}")).unwrap_or_default();
     let fix = match adapter.provider {
@@ -70,12 +76,12 @@ fn no_subnet_manager(exam: &mut Exam, adapter: &Adapter, port: &Port) {
         "the cable has a link, but the port stays in {}: no subnet manager has activated it",
         port.state
     );
-    exam.report(Code::NoSubnetManager, severity, &port_name(adapter, port), &message, &fix);
+    checker.report(Code::NoSubnetManager, severity, &port_name(adapter, port), &message, &fix);
 }
 
-fn partition(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+fn partition(checker: &mut Checker, adapter: &Adapter, port: &Port) {
     // The top bit of a P_Key means full membership.
-    let tree = exam.tree;
+    let tree = checker.tree;
     let Some(first) = tree.hex::<u16>(port.path.join("pkeys/0")).filter(|key| (1..0x8000).contains(key))
     else {
         return;
@@ -99,10 +105,10 @@ fn partition(exam: &mut Exam, adapter: &Adapter, port: &Port) {
     let message = format!(
         "P_Key {first:#06x} at index 0 is a limited membership: two limited members cannot talk, and retries run out"
     );
-    exam.report(Code::LimitedPkey, severity, &port_name(adapter, port), &message, &fix);
+    checker.report(Code::LimitedPkey, severity, &port_name(adapter, port), &message, &fix);
 }
 
-fn identity(exam: &mut Exam, adapter: &Adapter) {
+fn identity(checker: &mut Checker, adapter: &Adapter) {
     let infiniband = adapter.ports.iter().any(Port::is_infiniband);
     let blank_port = adapter.ports.iter().any(|port| port.is_infiniband() && port.guid() == Some(0));
     if (adapter.guid == Some(0) || blank_port) && adapter.provider != Some("efa") && !adapter.is_software() {
@@ -118,7 +124,13 @@ fn identity(exam: &mut Exam, adapter: &Adapter) {
             fix += "; for a physical card, write the GUID from its label with mstflint";
         }
         let which = if adapter.guid == Some(0) { "the node GUID" } else { "a port GUID" };
-        exam.report(Code::ZeroGuid, severity, &adapter.name, &format!("{which} is zero, so {effect}"), &fix);
+        checker.report(
+            Code::ZeroGuid,
+            severity,
+            &adapter.name,
+            &format!("{which} is zero, so {effect}"),
+            &fix,
+        );
     }
     let factory = |text: &&str| {
         ["Mellanox Technologies", "QLogic Infiniband HCA"].iter().any(|mark| text.contains(mark))
@@ -131,6 +143,6 @@ fn identity(exam: &mut Exam, adapter: &Adapter) {
             quote(&format!("/sys/class/infiniband/{}/node_desc", adapter.name))
         );
         let message = format!("fabric tools show this adapter as \"{text}\", which does not name its host");
-        exam.report(Code::DefaultNodeDescription, Note, &adapter.name, &message, &fix);
+        checker.report(Code::DefaultNodeDescription, Note, &adapter.name, &message, &fix);
     }
 }

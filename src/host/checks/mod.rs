@@ -13,7 +13,7 @@ use super::tree::Tree;
 use super::{Adapter, Code, Finding, Port, Process, Severity};
 
 /// What the checks look at, and what they have found.
-struct Exam<'a> {
+struct Checker<'a> {
     tree: &'a Tree,
     process: &'a Process,
     adapters: &'a [Adapter],
@@ -29,17 +29,17 @@ pub(super) fn run(tree: &Tree) -> Vec<Finding> {
         .filter_map(|line| line.split(' ').next())
         .map(Into::into)
         .collect();
-    let mut exam = Exam { tree, process: &process, adapters: &adapters, modules, findings: Vec::new() };
-    software::check_drivers(&mut exam);
+    let mut checker = Checker { tree, process: &process, adapters: &adapters, modules, findings: Vec::new() };
+    software::check_drivers(&mut checker);
     if !adapters.is_empty() {
-        software::check(&mut exam);
-        access::check(&mut exam);
-        fabric::check(&mut exam);
-        addresses::check(&mut exam);
-        speed::check(&mut exam);
+        software::check(&mut checker);
+        access::check(&mut checker);
+        fabric::check(&mut checker);
+        addresses::check(&mut checker);
+        speed::check(&mut checker);
     }
-    exam.findings.sort_by_key(|finding| (finding.severity, finding.code));
-    exam.findings
+    checker.findings.sort_by_key(|finding| (finding.severity, finding.code));
+    checker.findings
 }
 
 /// The first finding that hides `device`, or any adapter, from libibverbs' list.
@@ -71,7 +71,7 @@ pub(super) fn listing(tree: &Tree, device: Option<&str>) -> Option<Finding> {
     })
 }
 
-impl<'a> Exam<'a> {
+impl<'a> Checker<'a> {
     fn report(&mut self, code: Code, severity: Severity, subject: &str, message: &str, fix: &str) {
         self.findings.push(Finding::new(code, severity, subject, message, fix));
     }

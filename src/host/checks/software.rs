@@ -1,6 +1,6 @@
 //! Kernel modules and provider libraries.
 
-use super::Exam;
+use super::Checker;
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::family::Family;
 use crate::host::text::quote;
@@ -16,8 +16,8 @@ pub(super) fn is_exclusive(tree: &Tree) -> bool {
 }
 
 /// Looks for cards without a driver, and explains a host without any RDMA device.
-pub(super) fn check_drivers(exam: &mut Exam) {
-    let (tree, none) = (exam.tree, exam.adapters.is_empty());
+pub(super) fn check_drivers(checker: &mut Checker) {
+    let (tree, none) = (checker.tree, checker.adapters.is_empty());
     let (mut driven, mut undriven) = (None, Vec::<(&Family, bool, Vec<String>)>::new());
     for card in tree.list("sys/bus/pci/devices") {
         // Network controllers, and the InfiniBand class of older cards.
@@ -25,7 +25,7 @@ pub(super) fn check_drivers(exam: &mut Exam) {
             .hex::<u32>(card.path.join("class"))
             .is_none_or(|class| class >> 16 == 2 || class >> 8 == 0x0c06);
         if !network
-            || exam.adapters.iter().any(|a| a.pci.as_ref().is_some_and(|pci| pci.address == card.name))
+            || checker.adapters.iter().any(|a| a.pci.as_ref().is_some_and(|pci| pci.address == card.name))
         {
             continue;
         }
@@ -33,8 +33,8 @@ pub(super) fn check_drivers(exam: &mut Exam) {
         let Some(family) = Family::of_card(tree, &card.path, driver.as_deref()) else { continue };
         let bound = driver.is_some();
         if bound
-            && (exam.loaded(family.module)
-                || exam.adapters.iter().any(|a| a.provider == Some(family.provider)))
+            && (checker.loaded(family.module)
+                || checker.adapters.iter().any(|a| a.provider == Some(family.provider)))
         {
             // Normal for the second member of a bond.
             driven = Some((card.name, family));
@@ -49,10 +49,10 @@ pub(super) fn check_drivers(exam: &mut Exam) {
     let hidden = none
         && exclusive
         && (driven.is_some()
-            || (undriven.is_empty() && exam.process.environment().is_container())
+            || (undriven.is_empty() && checker.process.environment().is_container())
             || tree.list("dev/infiniband").iter().any(|node| node.name.starts_with("uverbs")));
     if hidden || (none && exclusive) {
-        exam.report(
+        checker.report(
             Code::NetnsExclusive,
             if hidden { Error } else { Note },
             "network namespace",
@@ -69,15 +69,15 @@ pub(super) fn check_drivers(exam: &mut Exam) {
         let module = family.module;
         let (message, fix) = if *bound {
             let able = if family.optional { "may be able to do RDMA" } else { "has its base driver" };
-            (format!("the card {able}, but its RDMA driver {module} is not loaded"), exam.modprobe(module))
+            (format!("the card {able}, but its RDMA driver {module} is not loaded"), checker.modprobe(module))
         } else {
             let mut modules = vec![family.pci_drivers[0], module];
             modules.dedup();
-            let fix =
-                exam.modprobe(&modules.join(" ")) + "; if the driver refuses the card, `sudo dmesg` says why";
+            let fix = checker.modprobe(&modules.join(" "))
+                + "; if the driver refuses the card, `sudo dmesg` says why";
             ("no driver is bound to this RDMA card".into(), fix)
         };
-        exam.report(Code::DriverNotLoaded, severity, &cards.join(", "), &message, &fix);
+        checker.report(Code::DriverNotLoaded, severity, &cards.join(", "), &message, &fix);
     }
     if !none || hidden || !undriven.is_empty() {
         return;
@@ -100,45 +100,45 @@ pub(super) fn check_drivers(exam: &mut Exam) {
             format!("Soft-RoCE runs on any Ethernet interface: {soft}"),
         ),
     };
-    exam.report(Code::NoAdapter, Error, "host", &message, &fix);
+    checker.report(Code::NoAdapter, Error, "host", &message, &fix);
 }
 
-pub(super) fn check(exam: &mut Exam) {
+pub(super) fn check(checker: &mut Checker) {
     // A built-in module may show only by what it provides.
-    let missing = |exam: &Exam, module, class| !exam.loaded(module) && !exam.tree.exists(class);
-    if missing(exam, "ib_uverbs", "sys/class/infiniband_verbs") {
+    let missing = |checker: &Checker, module, class| !checker.loaded(module) && !checker.tree.exists(class);
+    if missing(checker, "ib_uverbs", "sys/class/infiniband_verbs") {
         let message = "the module is not loaded, so programs see no RDMA device";
-        exam.report(Code::UverbsNotLoaded, Error, "ib_uverbs", message, &exam.modprobe("ib_uverbs"));
+        checker.report(Code::UverbsNotLoaded, Error, "ib_uverbs", message, &checker.modprobe("ib_uverbs"));
     }
-    if uses_cm(exam) && missing(exam, "rdma_ucm", "sys/class/misc/rdma_cm") {
+    if uses_cm(checker) && missing(checker, "rdma_ucm", "sys/class/misc/rdma_cm") {
         let message = "the module is not loaded, so programs that connect by IP address (librdmacm) fail";
-        exam.report(Code::CmNotLoaded, Warning, "rdma_ucm", message, &exam.modprobe("rdma_ucm"));
+        checker.report(Code::CmNotLoaded, Warning, "rdma_ucm", message, &checker.modprobe("rdma_ucm"));
     }
-    if exam.ports().any(|(_, port)| port.is_infiniband())
-        && missing(exam, "ib_umad", "sys/class/infiniband_mad")
+    if checker.ports().any(|(_, port)| port.is_infiniband())
+        && missing(checker, "ib_umad", "sys/class/infiniband_mad")
     {
-        let needed = exam.ports().any(|(_, port)| port.is_infiniband() && port.state == PortState::Init);
+        let needed = checker.ports().any(|(_, port)| port.is_infiniband() && port.state == PortState::Init);
         let message =
             "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here";
-        exam.report(
+        checker.report(
             Code::UmadNotLoaded,
             if needed { Warning } else { Note },
             "ib_umad",
             message,
-            &exam.modprobe("ib_umad"),
+            &checker.modprobe("ib_umad"),
         );
     }
-    check_providers(exam);
-    check_peer_memory(exam);
+    check_providers(checker);
+    check_peer_memory(checker);
 }
 
 /// EFA has no connection manager.
-pub(super) fn uses_cm(exam: &Exam) -> bool {
-    exam.adapters.iter().any(|adapter| adapter.provider != Some("efa"))
+pub(super) fn uses_cm(checker: &Checker) -> bool {
+    checker.adapters.iter().any(|adapter| adapter.provider != Some("efa"))
 }
 
-fn check_providers(exam: &mut Exam) {
-    let tree = exam.tree;
+fn check_providers(checker: &mut Checker) {
+    let tree = checker.tree;
     let listed = |folder: &str| -> Vec<String> {
         let files = tree.list(folder);
         files.iter().map(|file| format!("{} {}", file.name, tree.head(&file.path, 4096))).collect()
@@ -156,16 +156,16 @@ fn check_providers(exam: &mut Exam) {
         // Where the libraries live somewhere unknown, the configuration has to be believed.
         named(&local) || (named(&system) && (folders.is_empty() || named(&libraries)))
     };
-    let lacking: Vec<_> = (exam.adapters.iter())
+    let lacking: Vec<_> = (checker.adapters.iter())
         .filter(|adapter| match adapter.provider {
             Some("irdma") => !installed("irdma") && !installed("i40iw"),
             provider => !installed(provider.unwrap_or_default()),
         })
         .collect();
-    let severity = if lacking.len() == exam.adapters.len() { Error } else { Warning };
+    let severity = if lacking.len() == checker.adapters.len() { Error } else { Warning };
     for adapter in lacking {
         let provider = adapter.provider.map_or("provider".into(), |name| format!("{name} provider"));
-        exam.report(
+        checker.report(
             Code::ProviderMissing,
             severity,
             &adapter.name,
@@ -175,17 +175,20 @@ fn check_providers(exam: &mut Exam) {
     }
 }
 
-fn check_peer_memory(exam: &mut Exam) {
-    if !exam.loaded("nvidia")
-        || !exam.adapters.iter().any(|adapter| matches!(adapter.provider, Some("mlx4" | "mlx5" | "bnxt_re")))
-        || ["nvidia_peermem", "nv_peer_mem"].iter().any(|module| exam.loaded(module))
+fn check_peer_memory(checker: &mut Checker) {
+    if !checker.loaded("nvidia")
+        || !checker
+            .adapters
+            .iter()
+            .any(|adapter| matches!(adapter.provider, Some("mlx4" | "mlx5" | "bnxt_re")))
+        || ["nvidia_peermem", "nv_peer_mem"].iter().any(|module| checker.loaded(module))
     {
         return;
     }
-    let release = exam.tree.value("proc/sys/kernel/osrelease").unwrap_or_default();
+    let release = checker.tree.value("proc/sys/kernel/osrelease").unwrap_or_default();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).take(2).collect();
     let too_old = version.len() == 2 && version[..] < [5, 12][..];
-    exam.report(
+    checker.report(
         Code::NoPeerMemory,
         if too_old { Warning } else { Note },
         "nvidia",

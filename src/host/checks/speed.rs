@@ -1,6 +1,6 @@
 //! What keeps a working adapter below its rate.
 
-use super::{Exam, port_name};
+use super::{Checker, port_name};
 use crate::host::Severity::{Note, Warning};
 use crate::host::text::quote;
 use crate::host::{Adapter, Code, LinkLayer, Port};
@@ -8,28 +8,28 @@ use crate::host::{Adapter, Code, LinkLayer, Port};
 /// What RoCE's headers take of an interface's MTU.
 const ROCE_HEADERS: u32 = 80;
 
-pub(super) fn check(exam: &mut Exam) {
-    for adapter in exam.adapters {
-        slot(exam, adapter);
+pub(super) fn check(checker: &mut Checker) {
+    for adapter in checker.adapters {
+        slot(checker, adapter);
     }
-    for (adapter, port) in exam.ports().filter(|(_, port)| port.is_infiniband()) {
-        cable(exam, adapter, port);
+    for (adapter, port) in checker.ports().filter(|(_, port)| port.is_infiniband()) {
+        cable(checker, adapter, port);
     }
-    for (adapter, port) in exam.active_ports() {
+    for (adapter, port) in checker.active_ports() {
         match port.link_layer {
             LinkLayer::Ethernet if !adapter.iwarp && adapter.provider != Some("efa") => {
-                mtu(exam, adapter, port)
+                mtu(checker, adapter, port)
             }
             // Newer adapters are fastest in datagram mode.
             LinkLayer::InfiniBand if matches!(adapter.provider, Some("mthca" | "mlx4")) => {
-                ipoib_mode(exam, port)
+                ipoib_mode(checker, port)
             }
             _ => {}
         }
     }
 }
 
-fn slot(exam: &mut Exam, adapter: &Adapter) {
+fn slot(checker: &mut Checker, adapter: &Adapter) {
     let Some(pci) = adapter.pci.as_ref().filter(|pci| !pci.virtual_function) else { return };
     let Some(link) = pci.link else { return };
     let data = |port: &Port| {
@@ -63,10 +63,10 @@ fn slot(exam: &mut Exam, adapter: &Adapter) {
         (None, None) => format!("try a faster or wider slot; {show}"),
     };
     let message = format!("the PCIe link runs at {link}, which sets a ceiling of {ceiling} Gb/s, {demand}");
-    exam.report(Code::PcieLimited, severity, &adapter.name, &message, &fix);
+    checker.report(Code::PcieLimited, severity, &adapter.name, &message, &fix);
 }
 
-fn cable(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+fn cable(checker: &mut Checker, adapter: &Adapter, port: &Port) {
     let Some(rate) = &port.rate else { return };
     let lane = rate.lane_gbps();
     let (severity, what) = match (rate.lanes, adapter.provider) {
@@ -85,7 +85,7 @@ fn cable(exam: &mut Exam, adapter: &Adapter, port: &Port) {
         quote(&adapter.name),
         port.number
     );
-    exam.report(
+    checker.report(
         Code::LinkDegraded,
         severity,
         &port_name(adapter, port),
@@ -94,12 +94,12 @@ fn cable(exam: &mut Exam, adapter: &Adapter, port: &Port) {
     );
 }
 
-fn mtu(exam: &mut Exam, adapter: &Adapter, port: &Port) {
+fn mtu(checker: &mut Checker, adapter: &Adapter, port: &Port) {
     let Some((own, Some(mtu))) = port.interfaces.first().map(|own| (own, own.mtu)) else { return };
     let payload =
         [4096, 2048, 1024, 512].into_iter().find(|payload| payload + ROCE_HEADERS <= mtu).unwrap_or(256);
     if payload < 4096 {
-        exam.report(
+        checker.report(
             Code::SmallMtu,
             if payload <= 1024 && !adapter.is_software() { Warning } else { Note },
             &port_name(adapter, port),
@@ -109,16 +109,16 @@ fn mtu(exam: &mut Exam, adapter: &Adapter, port: &Port) {
     }
 }
 
-fn ipoib_mode(exam: &mut Exam, port: &Port) {
+fn ipoib_mode(checker: &mut Checker, port: &Port) {
     for interface in port.interfaces.iter().filter(|interface| interface.up) {
-        if exam.tree.value(interface.path.join("mode")).as_deref() == Some("datagram") {
+        if checker.tree.value(interface.path.join("mode")).as_deref() == Some("datagram") {
             let fix = format!(
                 "on every host, run `echo connected | sudo tee {} && sudo ip link set {} mtu 65520`",
                 quote(&format!("/sys/class/net/{}/mode", interface.name)),
                 quote(&interface.name)
             );
             let message = "IPoIB is in datagram mode; on this adapter TCP is usually faster in connected mode (RDMA is not affected)";
-            exam.report(Code::IpoibDatagramMode, Note, &interface.name, message, &fix);
+            checker.report(Code::IpoibDatagramMode, Note, &interface.name, message, &fix);
         }
     }
 }

@@ -6,7 +6,8 @@ use super::{Attempt, Blocked, Engine, RESERVED, State, closed};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, RemoteSlice};
 use crate::net::wire::{Credits, Kind};
-use crate::queue::{Done, Invalidate, Loan};
+use crate::queue::{Done, Loan};
+use crate::request::Invalidate;
 
 pub(in crate::net) const LEND: &str = "lend a buffer";
 pub(in crate::net) const RECLAIM: &str = "take a lent buffer back";

@@ -4,12 +4,13 @@ use std::io::Read;
 
 use bytes::Buf;
 
-use super::{Attempt, Blocked, CONTROL, DETACHED, Engine, Farewell, closed};
+use super::{Attempt, Blocked, CONTROL, DETACHED, Engine, ShutdownState, closed};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Buffer, RemoteSlice};
 use crate::net::Received;
 use crate::net::wire::{Kind, read_header};
-use crate::queue::{Bind, Done, Loan, Message, Receive};
+use crate::queue::{Done, Loan};
+use crate::request::{Bind, Message, Receive};
 
 pub(in crate::net) const SEND: &str = "send a message";
 pub(in crate::net) const RECEIVE: &str = "receive a message";
@@ -23,7 +24,7 @@ impl Engine {
             return Ok(Err(Error::too_large(SEND, "its length", len as u64, self.peer_message_size as u64)
                 .with_help("raise `Options::message_size` on the peer, or lend it the memory")));
         }
-        if self.farewell != Farewell::No {
+        if self.shutdown != ShutdownState::No {
             return Ok(Err(closed("this end").with_operation(SEND)));
         }
         match self.admit(1 + others, SEND)? {
@@ -38,7 +39,7 @@ impl Engine {
         let message = Message::new(buffer);
         let message =
             self.credits.iter().fold(message, |message, credits| message.immediate(credits.header(kind)));
-        // The peer may take it as leave to change what an earlier read has yet to fetch.
+        // Fence: on this message the peer may reuse memory that an earlier read is still fetching.
         if self.reads > 0 { message.fenced() } else { message }
     }
 
@@ -57,7 +58,8 @@ impl Engine {
         remote: Option<RemoteSlice>,
         loan: Option<&Loan>,
     ) -> Result<()> {
-        let mut buffer = self.stock.allocate(bytes.len() + remote.map_or(0, |_| RemoteSlice::ENCODED_LEN))?;
+        let mut buffer =
+            self.message_pool.allocate(bytes.len() + remote.map_or(0, |_| RemoteSlice::ENCODED_LEN))?;
         buffer.extend_from_slice(bytes)?;
         remote.iter().try_for_each(|remote| buffer.extend_from_slice(&remote.to_bytes()))?;
         let message = self.message(buffer, kind).tag(DETACHED);
@@ -169,10 +171,11 @@ impl Engine {
 
     pub(crate) fn receive(&mut self) -> Attempt<Result<Received>> {
         // The message stays if there is no buffer to post in its place.
-        let spare = match (!self.inbox.is_empty() && !self.is_over()).then(|| self.stock.take()).transpose() {
-            Ok(spare) => spare,
-            Err(error) => return Ok(Err(error)),
-        };
+        let spare =
+            match (!self.inbox.is_empty() && !self.is_over()).then(|| self.message_pool.take()).transpose() {
+                Ok(spare) => spare,
+                Err(error) => return Ok(Err(error)),
+            };
         let Some(message) = self.inbox.pop_front() else { return self.no_more().map(Err) };
         spare.into_iter().for_each(|spare| self.replace(spare));
         Ok(Ok(message))

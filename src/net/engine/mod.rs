@@ -14,15 +14,16 @@ pub(super) use self::loans::{LEND, RECLAIM};
 pub(super) use self::messages::{RECEIVE, SEND};
 pub(crate) use self::slots::{Attempt, Blocked};
 use self::slots::{Slots, State};
-use super::stock::Stock;
+use super::message_pool::MessagePool;
 use super::wire::{Credits, Greeting, Kind};
 use super::{Options, Received};
 use crate::cm::{CmEventKind, CmId};
 use crate::completion::{CompletionChannel, CompletionQueue};
 use crate::error::{Error, ErrorKind, Outcome, Rejected, Result, Status};
 use crate::memory::{Buffer, RemoteSlice};
-use crate::queue::{Done, Message, QueuePair, Read, Source, Write};
-use crate::sys::Deadline;
+use crate::queue::{Done, QueuePair};
+use crate::request::{Message, Read, Source, Write};
+use crate::support::Deadline;
 
 /// Send-queue slots that only credits, probes and the end may take.
 pub(super) const RESERVED: usize = 4;
@@ -33,7 +34,7 @@ const DETACHED: u64 = u64::MAX - 1;
 const GRACE: Duration = Duration::from_millis(250);
 
 /// A completion queue that the connection can sleep on.
-pub(crate) struct Bell {
+pub(crate) struct Notifier {
     pub(crate) channel: Arc<CompletionChannel<'static>>,
     pub(super) queue: Arc<CompletionQueue<'static>>,
 }
@@ -50,7 +51,7 @@ enum Phase {
 
 /// How far this end is with saying that no message follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Farewell {
+enum ShutdownState {
     No,
     Due,
     Sent,
@@ -65,7 +66,7 @@ pub(crate) struct Engine {
     fault: Option<Error>,
     /// `None` in plain mode.
     credits: Option<Credits>,
-    stock: Stock,
+    message_pool: MessagePool,
     inbox: VecDeque<Received>,
     /// For a stream: bytes moved out of the inbox while a write waited.
     spill: VecDeque<u8>,
@@ -80,7 +81,7 @@ pub(crate) struct Engine {
     /// How many of the program's requests are in flight, and how many of those are reads.
     requests: usize,
     reads: usize,
-    farewell: Farewell,
+    shutdown: ShutdownState,
     peer_finished: bool,
     /// Whether the peer has broken the protocol, after which nothing of its counts.
     peer_misbehaved: bool,
@@ -102,7 +103,7 @@ impl Engine {
     pub(super) fn new(
         pair: QueuePair<'static>,
         id: CmId,
-        stock: Stock,
+        message_pool: MessagePool,
         options: &Options,
         peer: Option<&Greeting>,
         established: bool,
@@ -118,7 +119,7 @@ impl Engine {
             },
             fault: None,
             credits: peer.map(|peer| Credits::new(options.receive_depth, peer.depth)),
-            stock,
+            message_pool,
             inbox: VecDeque::with_capacity(options.receive_depth),
             spill: VecDeque::new(),
             slots: Slots::default(),
@@ -128,7 +129,7 @@ impl Engine {
             message_size: options.message_size,
             requests: 0,
             reads: 0,
-            farewell: Farewell::No,
+            shutdown: ShutdownState::No,
             peer_finished: false,
             peer_misbehaved: false,
             undelivered: false,
@@ -172,7 +173,7 @@ impl Engine {
     pub(crate) fn tick(&mut self) -> Duration {
         if self.next_probe.passed() {
             self.next_probe = Deadline::after(self.keepalive);
-            self.fail_if(self.stock.domain.context().core.check_present(""));
+            self.fail_if(self.message_pool.domain.context().core.check_present(""));
             self.read_events();
             self.probe();
         }
@@ -199,17 +200,17 @@ impl Engine {
         }
     }
 
-    /// Makes sure that the next completion rings `bell`.
-    pub(crate) fn arm(&mut self, bell: &Bell) {
+    /// Makes sure that the next completion makes the descriptor of `notifier` readable.
+    pub(crate) fn arm(&mut self, notifier: &Notifier) {
         if !self.armed {
             self.armed = true;
-            self.fail_if(bell.queue.arm());
+            self.fail_if(notifier.queue.arm());
         }
     }
 
-    /// Reads the events of `bell`, whose descriptor was readable.
-    pub(crate) fn answer(&mut self, bell: &Bell) {
-        while let Some(event) = bell.channel.next_event(Duration::ZERO).transpose() {
+    /// Reads the events of `notifier`, whose descriptor was readable.
+    pub(crate) fn read_notifications(&mut self, notifier: &Notifier) {
+        while let Some(event) = notifier.channel.next_event(Duration::ZERO).transpose() {
             self.armed = false;
             if let Err(error) = event {
                 return self.fail(error);
@@ -286,7 +287,7 @@ impl Engine {
         self.invalidate_due();
         let Some(pair) = self.pair.as_mut().filter(|pair| pair.room() > 0) else { return };
         let kind = match &self.credits {
-            Some(_) if self.farewell == Farewell::Due => Kind::End,
+            Some(_) if self.shutdown == ShutdownState::Due => Kind::End,
             Some(credits) if credits.are_due() && !self.peer_finished => Kind::Credits,
             _ => return,
         };
@@ -296,18 +297,20 @@ impl Engine {
             Err(rejected) => self.fail(rejected.into()),
         }
         if kind == Kind::End {
-            self.farewell = Farewell::Sent;
+            self.shutdown = ShutdownState::Sent;
         }
     }
 
-    /// Destroys the queue pair and settles every request and loan. Messages that have arrived stay.
+    /// Destroys the queue pair and ends every request and loan. Messages that have arrived stay.
     pub(crate) fn end(&mut self, error: Error) {
         let Some(pair) = self.pair.take() else { return };
         trace!(%error, "connection over");
         // An adapter that refuses leaks the buffers, and their requests report `error`.
         pair.close().into_iter().flatten().for_each(|done| self.completed(done));
         // The peer's request to disconnect, if that came first, is answered too.
-        self.id.take().iter().for_each(|id| drop(id.disconnect()));
+        if let Some(id) = self.id.take() {
+            let _ = id.disconnect();
+        }
         let peer_closed = self.peer_finished && error.kind() == ErrorKind::ConnectionLost;
         (self.fault, self.phase) = (None, Phase::Over(if peer_closed { closed("the peer") } else { error }));
         self.end_loans();
@@ -434,8 +437,8 @@ impl Engine {
 
     /// Says that no message follows those that are posted.
     pub(crate) fn finish_sending(&mut self) {
-        if self.farewell == Farewell::No {
-            self.farewell = if self.credits.is_some() { Farewell::Due } else { Farewell::Sent };
+        if self.shutdown == ShutdownState::No {
+            self.shutdown = if self.credits.is_some() { ShutdownState::Due } else { ShutdownState::Sent };
             self.slots.wake_general();
             self.progress();
         }
@@ -446,7 +449,7 @@ impl Engine {
         self.finish_sending();
         match self.over("close the connection") {
             Some(error) => Ok(if self.undelivered { Err(error) } else { Ok(()) }),
-            None if self.farewell == Farewell::Sent
+            None if self.shutdown == ShutdownState::Sent
                 && self.pair.as_ref().is_none_or(|pair| pair.in_flight() == 0) =>
             {
                 Ok(Ok(()))
@@ -464,7 +467,7 @@ impl Engine {
     }
 
     pub(crate) fn allocate(&mut self, capacity: usize) -> Result<Buffer> {
-        self.stock.allocate(capacity)
+        self.message_pool.allocate(capacity)
     }
 
     pub(crate) fn peer_message_size(&self) -> usize {

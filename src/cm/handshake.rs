@@ -1,0 +1,122 @@
+//! The steps that connect a queue pair through an id, and that disconnect it.
+
+use std::io;
+
+use super::id::CmId;
+use super::{MAX_CONNECT_DATA, explain};
+use crate::error::{Action, Error, ErrorKind, Rejected, Result, at_most};
+use crate::queue::{Done, QueuePair, Reliable, Unconnected};
+use crate::sys;
+
+pub(super) type NewPair<'pd> = QueuePair<'pd, Reliable, Unconnected>;
+
+impl CmId {
+    /// Asks the peer for a connection to `pair`, with up to [`MAX_CONNECT_DATA`] bytes for it to look at.
+    ///
+    /// C: [`rdma_connect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_connect.3).
+    ///
+    /// # Errors
+    /// If the route has not been resolved, `pair` is on another device, or the data is too long.
+    #[doc(alias = "rdma_connect")]
+    pub fn start_connect(&mut self, pair: &NewPair<'_>, private_data: &[u8]) -> Result<()> {
+        const OPERATION: &str = "ask for a connection";
+        at_most(OPERATION, "the private data's length", private_data.len(), MAX_CONNECT_DATA)?;
+        let mut parameters = self.parameters(pair, private_data, (u8::MAX, u8::MAX), OPERATION)?;
+        self.advance(pair, &[sys::IBV_QPS_INIT])?;
+        self.mark_active();
+        // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
+        self.locked(|id| sys::check(unsafe { self.rdmacm().rdma_connect(id, &mut parameters) }))
+            .map_err(|error| Error::os(explain::connecting_to(self.peer_addr()), &error))
+    }
+
+    /// Makes the queue pair of [`start_connect`](Self::start_connect) ready, once the peer has accepted.
+    ///
+    /// C: [`rdma_establish`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_establish.3.md).
+    ///
+    /// # Errors
+    /// If it has not. The queue pair is then closed, and its receives come back.
+    #[doc(alias = "rdma_establish", alias = "rdma_init_qp_attr")]
+    pub fn establish<'pd>(&mut self, pair: NewPair<'pd>) -> Result<QueuePair<'pd>, Rejected<Vec<Done>>> {
+        const OPERATION: &str = "establish a connection";
+        let outcome = self.device(OPERATION).and_then(|device| {
+            if device.iwarp {
+                return Ok(()); // The kernel has moved the queue pair.
+            }
+            self.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
+            // SAFETY: `locked` gives a live id.
+            self.locked(|id| sys::check(unsafe { self.rdmacm().rdma_establish(id) }))
+                .map_err(|error| wrong_state(OPERATION, &error))
+        });
+        pair.into_ready(outcome)
+    }
+
+    /// Tells the peer that the connection is over, or answers its request to disconnect. Stop the queue pair too.
+    ///
+    /// C: [`rdma_disconnect`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_disconnect.3).
+    ///
+    /// # Errors
+    /// If the id was never connected.
+    #[doc(alias = "rdma_disconnect")]
+    pub fn disconnect(&self) -> Result<()> {
+        // SAFETY: `locked` gives a live id.
+        self.locked(|id| sys::check(unsafe { self.rdmacm().rdma_disconnect(id) }))
+            .map_err(|error| wrong_state("disconnect", &error))
+    }
+
+    /// What to tell the peer about `pair`, with at most `reads` incoming and outgoing ones.
+    pub(super) fn parameters(
+        &self,
+        pair: &NewPair<'_>,
+        data: &[u8],
+        reads: (u8, u8),
+        operation: &'static str,
+    ) -> Result<sys::rdma_conn_param> {
+        let (device, ours) = (self.device(operation)?, pair.cm_parameters());
+        let domain_device = ours.domain.context().name();
+        if domain_device != device.name {
+            return Err(Error::invalid(
+                operation,
+                format!("the peer is reached through {}, and the domain is on {domain_device}", device.name),
+            )
+            .with_help("keep one domain for each device"));
+        }
+        let mut parameters = sys::rdma_conn_param::default();
+        (parameters.private_data, parameters.private_data_len) = (data.as_ptr().cast(), data.len() as u8);
+        (parameters.responder_resources, parameters.initiator_depth) =
+            (ours.incoming_reads.min(reads.0), ours.outgoing_reads.min(reads.1));
+        (parameters.retry_count, parameters.rnr_retry_count, parameters.flow_control) =
+            (ours.retries, ours.receiver_retries, 1);
+        (parameters.srq, parameters.qp_num) = (ours.shared_receives.into(), pair.number());
+        Ok(parameters)
+    }
+
+    /// Takes `pair` through `states`, with the attributes that the kernel has agreed with the peer.
+    pub(super) fn advance(&self, pair: &NewPair<'_>, states: &[u32]) -> Result<()> {
+        const OPERATION: &str = Action::ConnectQueuePair.text();
+        // Old kernels set bits 21 to 24, which only they know.
+        const KERNEL_ONLY: u32 = 0xf << 21;
+        states.iter().try_for_each(|&state| {
+            let (mut attributes, mut mask) = (sys::ibv_qp_attr::default(), 0);
+            attributes.qp_state = state;
+            // SAFETY: `locked` gives a live id, and both values outlive the call.
+            self.locked(|id| {
+                sys::check(unsafe { self.rdmacm().rdma_init_qp_attr(id, &mut attributes, &mut mask) })
+            })
+            .map_err(|error| wrong_state(OPERATION, &error))?;
+            pair.apply_cm_step(attributes, mask as u32 & !KERNEL_ONLY)
+        })
+    }
+}
+
+/// The kernel answers `EINVAL` to any step that does not fit the connection's state.
+pub(super) fn wrong_state(operation: &'static str, error: &io::Error) -> Error {
+    match error.raw_os_error() {
+        errno @ Some(libc::EINVAL) => Error::new(
+            ErrorKind::ConnectionLost,
+            operation,
+            "the peer has gone, or the connection has not reached that step",
+        )
+        .with_errno(errno),
+        _ => Error::os(operation, error),
+    }
+}

@@ -1,0 +1,85 @@
+//! What adapters and their providers do differently from the man pages: each habit, once.
+//!
+//! A habit that only one family has, and that costs something to allow for, is a field of [`Quirks`].
+//! The rest are allowed for on every adapter.
+
+use std::ffi::c_int;
+use std::io;
+use std::time::Duration;
+
+use crate::sys;
+
+/// IEEE vendor numbers.
+const SOFT_ROCE: u32 = 0xff_ffff;
+const BROADCOM: u32 = 0x14e4;
+
+/// The habits of one adapter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quirks {
+    /// Whether memory windows, if it has them, keep their promises. Soft-RoCE checks only the range of
+    /// the region under a window, and crashes the kernel when a window is invalidated twice.
+    pub(crate) sound_windows: bool,
+    /// The highest retry count that ends. Soft-RoCE takes 7 to mean without end, and would never report
+    /// a dead peer.
+    pub(crate) most_retries: u8,
+    /// The completion flags that mean "the message invalidated a key". Soft-RoCE passes on the kernel's
+    /// own bit, which libibverbs calls `IBV_WC_IP_CSUM_OK`.
+    pub(crate) invalidation_flags: u32,
+    /// Whether `ibv_wr_*` may be used. Broadcom's `ibv_wr_complete` finishes only the last request of a batch.
+    pub(crate) extended_posting: bool,
+}
+
+impl Quirks {
+    pub(super) fn of(vendor_id: u32) -> Self {
+        let none = Self {
+            sound_windows: true,
+            most_retries: 7,
+            invalidation_flags: sys::IBV_WC_WITH_INV,
+            extended_posting: true,
+        };
+        match vendor_id {
+            SOFT_ROCE => Self {
+                sound_windows: false,
+                most_retries: 6,
+                invalidation_flags: sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK,
+                ..none
+            },
+            BROADCOM => Self { extended_posting: false, ..none },
+            _ => none,
+        }
+    }
+}
+
+/// The longest request. To mlx4 and mlx5, the top bit of a segment's length means inline data.
+pub(crate) const LONGEST_REQUEST: usize = (1 << 31) - 1;
+
+/// mlx5 delivers up to this many bytes inside the completion, and its poll copies them to their place
+/// with the processor.
+pub(crate) const MOST_COPIED_BY_POLL: usize = 64;
+
+/// How long to wait for a stopped queue pair's last shared receive. Adapters send that event within
+/// microseconds; Soft-RoCE on Linux 6.1 never does.
+pub(crate) const LAST_RECEIVE_WAIT: Duration = Duration::from_millis(100);
+
+/// How often a wait checks that its device is still there. Soft-RoCE sends no event when it is removed.
+pub(crate) const PRESENCE_CHECK: Duration = Duration::from_secs(1);
+
+/// The completion fields to do without, if a queue with timestamps is refused. mlx4 keeps the timestamp
+/// where the sender's LID and service level would be.
+pub(crate) const DISPLACED_BY_TIMESTAMPS: u32 = sys::IBV_WC_EX_WITH_SLID | sys::IBV_WC_EX_WITH_SL;
+
+/// Whether a post that returned `code` and named `bad` as the first bad request succeeded. siw can name
+/// one and still return 0.
+#[inline(always)]
+pub(crate) fn post_succeeded<T>(code: c_int, bad: *mut T) -> bool {
+    code as u32 as usize | bad.addr() == 0
+}
+
+/// The reason for a post that failed with `code`. mthca and mlx4 return -1 without setting `errno`, and
+/// siw and bnxt_re a negative errno.
+pub(crate) fn post_error(code: c_int) -> io::Error {
+    match code {
+        0 | -1 => io::Error::other("the provider gave no reason"),
+        _ => io::Error::from_raw_os_error(code.saturating_abs()),
+    }
+}

@@ -1,0 +1,199 @@
+//! The requests of a queue that completes in order.
+
+mod add;
+mod complete;
+mod fifo;
+mod finished;
+mod retained;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
+
+pub(crate) use self::add::{Holds, Staging};
+pub(crate) use self::complete::Recognized;
+use self::fifo::Fifo;
+pub use self::finished::Finished;
+use self::retained::Retained;
+use super::datagram::DatagramHeaders;
+use super::record::Record;
+use crate::completion::IdRange;
+use crate::error::{Outcome, Result};
+use crate::memory::ProtectionDomain;
+use crate::request::Operation;
+
+/// The requests of one send or receive queue.
+///
+/// A request has a record only if it has a tag or a buffer to give back. Any other is just a step
+/// of `next`. `add` brings requests in, `complete` ends them, and `finished` gives their results out.
+///
+/// # Invariants
+/// - Requests `retired..next` may be with the adapter; those below `retired` are not.
+/// - `retired` moves only on a completion whose id is in that range, or in [`end`](Self::end).
+/// - Records are in the order of their ids, all below `next`, and one leaves only when its id is
+///   below `retired` or it was provably never posted. The same holds for `sources` and `handles`.
+///
+/// The owner must not drop a ring until its queue pair has been destroyed.
+#[derive(Default)]
+#[repr(C)] // What every post and completion touches shares the first two cache lines.
+pub(crate) struct Ring {
+    /// The id of the next request.
+    next: u64,
+    /// The first id for which there is no room.
+    limit: u64,
+    /// The id of the last request that was signalled.
+    last_signaled: u64,
+    /// The id of the oldest request in flight.
+    retired: u64,
+    /// `depth`, or 0 once the queue takes no more.
+    usable_depth: u64,
+    /// The lowest id whose completion calls for [`clean_up`](Self::clean_up).
+    clean_up_at: u64,
+    records: Fifo<Record>,
+    /// Frozen and device memory.
+    sources: Retained,
+    /// Address handles and loans.
+    handles: Retained,
+    depth: u64,
+    /// The ids of the no-ops that `flush` posted.
+    no_ops: VecDeque<u64>,
+    /// Records of requests that never reached the adapter.
+    unposted: VecDeque<Record>,
+    /// The outcome of a request without a record, which a `wait` has yet to return.
+    unrecorded_result: Option<Outcome>,
+    /// The outcome of the last request that had an error status.
+    failure: Option<Outcome>,
+    /// For a datagram queue's receives: a slot for each of `records`.
+    datagrams: Option<DatagramHeaders>,
+    ids: IdRange,
+    /// The ids that were in flight when the last id range was used up, and what was added to renumber them.
+    renumbered: (Range<u64>, u64),
+}
+
+impl Ring {
+    /// A ring for `depth` receives, each with up to `segments` buffers.
+    pub(crate) fn for_receives(ids: IdRange, depth: usize, segments: usize) -> Self {
+        let (first, mut ring) = (ids.first(), Self::default());
+        (ring.next, ring.retired, ring.last_signaled) = (first, first, first - 1);
+        (ring.depth, ring.usable_depth, ring.limit) = (depth as u64, depth as u64, first + depth as u64);
+        ring.clean_up_at = ids.exhausted_at();
+        ring.records = Fifo::new((depth + 1) * segments);
+        ring.ids = ids;
+        ring
+    }
+
+    /// A ring for `depth` sends and one no-op, each with up to `segments` buffers.
+    pub(crate) fn for_sends(ids: IdRange, depth: usize, segments: usize) -> Self {
+        let mut ring = Self::for_receives(ids, depth, segments);
+        (ring.sources, ring.handles) = (Retained::new(depth * segments), Retained::new(depth));
+        ring.no_ops.reserve(depth / 2 + 2);
+        ring
+    }
+
+    /// A ring for receives of datagrams, whose headers land in memory of `domain`.
+    pub(crate) fn for_datagrams(
+        ids: IdRange,
+        depth: usize,
+        segments: usize,
+        domain: &ProtectionDomain<'_>,
+    ) -> Result<Self> {
+        let mut ring = Self::for_receives(ids, depth, segments);
+        ring.datagrams = Some(DatagramHeaders::new(domain, ring.records.capacity())?);
+        Ok(ring)
+    }
+
+    /// The number of its present id range.
+    pub(crate) fn id_range(&self) -> usize {
+        IdRange::number(self.ids.first())
+    }
+
+    /// The ids that it has given out from its present id range.
+    pub(crate) fn used_ids(&self) -> Range<u64> {
+        self.ids.first()..self.next
+    }
+
+    /// The id of the next request.
+    #[inline(always)]
+    pub(crate) fn next_id(&self) -> u64 {
+        self.next
+    }
+
+    /// The id of the oldest request in flight, or of the next one if there is none.
+    pub(crate) fn oldest_id(&self) -> u64 {
+        self.retired
+    }
+
+    #[inline]
+    pub(crate) fn depth(&self) -> usize {
+        self.depth as usize
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.next) as usize
+    }
+
+    /// Whether it has room for one request at most.
+    #[inline(always)]
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.next + 1 >= self.limit
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.next >= self.limit
+    }
+
+    /// How many requests are in flight, no-ops included.
+    #[inline]
+    pub(crate) fn in_flight(&self) -> usize {
+        (self.next - self.retired) as usize
+    }
+
+    /// How many requests in flight have no signalled one behind them.
+    pub(crate) fn unsignaled(&self) -> usize {
+        (self.next - (self.last_signaled + 1).clamp(self.retired, self.next)) as usize
+    }
+
+    /// Whether a signalled request is in flight. If none is, the request that fills the queue must be
+    /// signalled, or it would stay full for good.
+    #[inline(always)]
+    pub(crate) fn expects_completion(&self) -> bool {
+        self.last_signaled >= self.retired
+    }
+
+    /// The operation and the tag of the oldest request in flight, if it has a record.
+    pub(crate) fn oldest(&self) -> Option<(Operation, u64)> {
+        let record = self.records.iter().find(|record| record.id == self.retired)?;
+        Some((record.operation, record.tag))
+    }
+
+    /// How many results wait for the program to take them.
+    pub(crate) fn untaken(&self) -> usize {
+        self.records.iter().take_while(|record| record.id < self.retired).count() + self.unposted.len()
+    }
+
+    /// Refuses all further requests.
+    pub(crate) fn poison(&mut self) {
+        (self.usable_depth, self.limit) = (0, 0);
+    }
+
+    pub(crate) fn is_poisoned(&self) -> bool {
+        self.usable_depth != self.depth
+    }
+
+    /// Lets go of what only finished requests used, and works out when that is next due.
+    fn release_retained(&mut self) {
+        let runs = self.sources.release(self.retired).min(self.handles.release(self.retired));
+        let no_op = self.no_ops.front().copied().unwrap_or(u64::MAX);
+        self.clean_up_at = runs.min(no_op).min(self.ids.exhausted_at());
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        mem::take(&mut self.ids).release(self.next);
+    }
+}

@@ -1,0 +1,188 @@
+//! The checks that a request passes before the provider sees it.
+#![forbid(unsafe_code)]
+
+use std::sync::Arc;
+
+use crate::device::quirks::{LONGEST_REQUEST, MOST_COPIED_BY_POLL};
+use crate::device::{ContextCore, Features};
+use crate::error::{Action, Error, Result, at_most};
+use crate::inflight::Holds;
+use crate::request::{Data, Holder, Operation, WorkRequest, WriteList};
+use crate::support::unlikely;
+
+const POST: Action = Action::Post;
+
+/// What one request of a send queue may have.
+#[repr(C)] // What every post reads comes first.
+pub(crate) struct Limits {
+    /// Its length.
+    pub(crate) message: usize,
+    /// The id of the domain that its memory is in.
+    pub(crate) domain: usize,
+    /// Its length, if it is copied inline.
+    pub(crate) inline: usize,
+    pub(crate) segments: usize,
+    pub(crate) read_segments: usize,
+    /// The id of the queue pair that made its loan.
+    pub(crate) queue_pair: u64,
+    pub(crate) device: Arc<ContextCore>,
+}
+
+impl Limits {
+    /// Checks a request, holds what it shares, and returns its length. After an error, or if the
+    /// request is not posted after all, the caller withdraws it from the ring.
+    #[inline(always)]
+    pub(crate) fn admit<D: Data>(
+        &self,
+        mut holds: Holds<'_>,
+        work: &WorkRequest<'_>,
+        data: &D,
+    ) -> Result<usize> {
+        let operation = work.operation;
+        if data.segments() > 1 {
+            let most = if operation == Operation::Read { self.read_segments } else { self.segments };
+            at_most(POST, "the number of segments", data.segments(), most)
+                .map_err(|error| error.with_help("build the queue pair with a higher `max_segments`"))?;
+        }
+        let mut len = 0usize;
+        for index in 0..data.segments() {
+            let segment = data.segment(index);
+            match segment.holder {
+                Holder::Owned(domain) if domain != self.domain => return Err(foreign("its buffer")),
+                Holder::Frozen(buffer) => self.share(&mut holds, buffer, |buffer| buffer.domain())?,
+                Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
+                    return Err(too_short_for_a_device());
+                }
+                Holder::Device(region) => self.share(&mut holds, region, |region| region.kept().id())?,
+                _ => {}
+            }
+            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
+        }
+        match operation {
+            Operation::Write if len > work.remote.len() => {
+                return Err(no_fit("the remote memory", len, work.remote.len()));
+            }
+            Operation::Read if work.remote.len() > len => {
+                return Err(no_fit("its buffer", work.remote.len(), len));
+            }
+            Operation::Read => len = work.remote.len(),
+            Operation::Atomic => len = self.admit_atomic(work, data.segment(0).address, len)?,
+            _ => {}
+        }
+        let most = if D::INLINE { self.inline } else { self.message };
+        // One branch for both rare cases: too long, and empty.
+        if len.wrapping_sub(1) >= most {
+            unlikely();
+            if len != 0 {
+                return Err(too_long(len, most, D::INLINE));
+            }
+        }
+        if let Some(address) = work.address {
+            if address.core.kept().id() != self.domain {
+                return Err(foreign("its address handle"));
+            }
+            holds.address(&address.core);
+        }
+        if let Some(loan) = work.loan {
+            holds.loan(loan.admit(self.queue_pair, operation, holds.id())?);
+        }
+        Ok(len)
+    }
+
+    /// Checks the lengths of a list's writes.
+    #[inline(always)]
+    pub(crate) fn check_lengths(&self, list: &mut WriteList) -> Result<()> {
+        list.longest_above(self.message).map_or(Ok(()), |len| Err(too_long(len, self.message, false)))
+    }
+
+    /// Holds the source of a list, if it is in our domain.
+    #[inline(always)]
+    pub(crate) fn admit_list(&self, mut holds: Holds<'_>, list: &WriteList) -> Result<()> {
+        self.share(&mut holds, list.source().whole().buffer, |buffer| buffer.domain())
+    }
+
+    /// Holds `source`, if its `domain` is ours.
+    #[inline(always)]
+    fn share<S: Send + Sync + 'static>(
+        &self,
+        holds: &mut Holds<'_>,
+        source: &Arc<S>,
+        domain: impl Fn(&S) -> usize,
+    ) -> Result<()> {
+        if !holds.same_source(source) {
+            unlikely();
+            if domain(source) != self.domain {
+                return Err(foreign("its memory"));
+            }
+            // The clone is made here, so that the caller's reference never escapes and its loop can
+            // keep the source's fields in registers.
+            holds.new_source(Arc::clone(source));
+        }
+        Ok(())
+    }
+
+    fn admit_atomic(&self, work: &WorkRequest<'_>, address: u64, capacity: usize) -> Result<usize> {
+        if !self.device.capabilities.has(Features::ATOMICS) {
+            return Err(Error::unsupported(POST, self.device.name(), "atomic operations"));
+        }
+        for (what, address, len) in
+            [("the remote word", work.remote.address(), work.remote.len()), ("its buffer", address, capacity)]
+        {
+            if len < 8 {
+                return Err(no_fit(what, 8, len));
+            }
+            if address % 8 != 0 {
+                return Err(Error::invalid(
+                    POST,
+                    format!("{what} is at {address:#x}, which is not a multiple of 8"),
+                ));
+            }
+        }
+        Ok(8)
+    }
+}
+
+/// Checks that `sink` is buffers of `domain`, and returns how many bytes it offers.
+#[inline]
+pub(crate) fn admit_receive<S: Data>(sink: &S, domain: usize, most_segments: usize) -> Result<usize> {
+    at_most(POST, "the number of segments", sink.segments(), most_segments)?;
+    (0..sink.segments()).try_fold(0usize, |len, index| match sink.segment(index) {
+        segment if matches!(segment.holder, Holder::Owned(own) if own == domain) => {
+            Ok(len.saturating_add(segment.capacity).min(LONGEST_REQUEST))
+        }
+        segment if matches!(segment.holder, Holder::Owned(_)) => Err(foreign("its buffer")),
+        _ => Err(Error::invalid(POST, "a receive cannot fill device memory")
+            .with_help("let the peer write it, or use a read")),
+    })
+}
+
+#[cold]
+pub(crate) fn foreign(what: &str) -> Error {
+    Error::invalid(POST, format!("{what} belongs to another protection domain"))
+}
+
+#[cold]
+fn no_fit(place: &str, len: usize, room: usize) -> Error {
+    Error::invalid(POST, format!("its {len} bytes do not fit {place}, which has {room}"))
+        .with_numbers(len as u64, room as u64)
+}
+
+#[cold]
+fn too_long(len: usize, most: usize, inline: bool) -> Error {
+    let error = Error::too_large(
+        POST,
+        if inline { "its inline data's length" } else { "its length" },
+        len as u64,
+        most as u64,
+    );
+    if inline {
+        error.with_help("send a `Buffer` or a `Frozen`, or build the queue pair with a higher `max_inline`")
+    } else {
+        error
+    }
+}
+
+#[cold]
+fn too_short_for_a_device() -> Error {
+    Error::invalid(POST, format!("a read into device memory must be longer than {MOST_COPIED_BY_POLL} bytes"))
+}

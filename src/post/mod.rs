@@ -1,0 +1,19 @@
+//! Checking requests, and handing them to the provider.
+//!
+//! `admit` checks a request against the queue's limits. A [`Poster`] then writes it as a C work
+//! request (`entry`), and posts that by one of two paths: `classic` or `extended`.
+
+mod admit;
+mod classic;
+mod entry;
+mod extended;
+mod failure;
+mod poster;
+
+pub(crate) use admit::{Limits, admit_receive, foreign};
+pub(crate) use classic::{MOST_RECEIVE_SEGMENTS, post_receive};
+pub(crate) use entry::send_flags;
+pub(crate) use extended::operations;
+pub(crate) use failure::Failure;
+pub use poster::PostingPath;
+pub(crate) use poster::{Chain, Poster};

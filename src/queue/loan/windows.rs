@@ -1,0 +1,83 @@
+//! A queue pair's memory windows between loans, and the keys that they go through.
+//!
+//! A window's key is its index and an 8-bit tag, so a key comes round again after 256 loans: one *lap*.
+//! A program may still hold the `Done` in which the peer invalidated that key a lap ago, and that must not
+//! pass for proof about the new loan. Receive ids only rise, so it is enough to know the lowest id that
+//! was posted after the key's last use.
+#![forbid(unsafe_code)]
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::state::LoanCore;
+
+const TAG: u32 = 0xff;
+/// How many windows' laps are remembered.
+const MOST_LAPS: usize = 1 << 16;
+
+/// A queue pair's idle windows, and what it knows of the keys that it has used.
+#[derive(Default)]
+pub(in crate::queue) struct Windows {
+    /// Oldest first, so that a key does not come back soon.
+    pub(super) idle: VecDeque<Arc<LoanCore>>,
+    /// By window index. It outlives the window, because the adapter reuses indexes.
+    laps: HashMap<u32, Lap>,
+    /// The next receive's id when `laps` was last forgotten.
+    forgotten_at: u64,
+}
+
+/// How far one window is through its tags. A key was last used before the previous half lap began.
+struct Lap {
+    tag: u8,
+    loans: u8,
+    /// The next receive's id when the previous half lap began, and when this one did.
+    began: [u64; 2],
+}
+
+impl Windows {
+    /// For a queue pair that may have lent before, and whose next receive is `next_receive`.
+    pub(in crate::queue) fn resumed(next_receive: u64) -> Self {
+        Self { forgotten_at: next_receive, ..Self::default() }
+    }
+
+    /// The key that follows `current`, and the first receive that can vouch for its invalidation.
+    pub(super) fn next_key(&mut self, current: u32, next_receive: u64) -> (u32, u64) {
+        if self.laps.len() >= MOST_LAPS {
+            self.laps.clear();
+            self.forgotten_at = next_receive;
+        }
+        let lap = self.laps.entry(current & !TAG).or_insert(Lap {
+            tag: current as u8,
+            loans: 0,
+            began: [self.forgotten_at; 2],
+        });
+        loop {
+            (lap.tag, lap.loans) = (lap.tag.wrapping_add(1), lap.loans.wrapping_add(1));
+            if lap.loans.is_multiple_of(128) {
+                lap.began = [lap.began[1], next_receive];
+            }
+            if lap.tag != current as u8 {
+                return (current & !TAG | u32::from(lap.tag), lap.began[0]);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A completion that was held back can name a key from one lap ago.
+    #[test]
+    fn no_receive_from_a_keys_last_loan_vouches_for_its_next() {
+        const POSTED: u64 = 63;
+        let (mut windows, mut key, mut lent_at) = (Windows::default(), 0x1234, HashMap::new());
+        for round in 0..2000 {
+            let (next, first_receive) = windows.next_key(key, round + POSTED);
+            assert!(first_receive <= round, "the oldest posted receive must do");
+            assert!(lent_at.insert(next, round).is_none_or(|last| first_receive > last + POSTED));
+            key = next;
+        }
+        assert_eq!(lent_at.len(), 256);
+    }
+}

@@ -1,0 +1,249 @@
+//! The local memory of a request.
+#![forbid(unsafe_code)]
+
+use std::sync::Arc;
+
+use crate::memory::{Buffer, DeviceRange, DeviceRegion, Frozen, FrozenRange};
+
+/// What a send or a write takes its bytes from. Nothing stays borrowed after the post.
+///
+/// | Source | What happens to it |
+/// |---|---|
+/// | [`Buffer`] | moves into the queue, and comes back in a [`Done`](crate::Done) |
+/// | `&`[`Frozen`], [`FrozenRange`], [`DeviceRange`] | is shared with the queue |
+/// | `&[u8]`, `&[u8; N]`, `&Vec<u8>` | is copied inline, up to [`max_inline`](crate::QueuePairBuilder::max_inline) |
+/// | `()` | no bytes |
+/// | a tuple of two to four [`Registered`] sources, `[Buffer; N]`, `Vec<Buffer>` | is gathered |
+///
+/// A refused request gives back its `Returned`: the source with `()` in place of what was borrowed.
+pub trait Source: Data {}
+
+/// A [`Source`] in registered memory, which can be gathered with others.
+pub trait Registered: Source {}
+
+/// What a read or a receive fills: a [`Buffer`], a tuple, array or `Vec` of them to scatter over, or
+/// `()` for no bytes. A read can also fill a [`DeviceRange`].
+pub trait Sink: Data {}
+
+/// One run of bytes: a scatter/gather entry (SGE).
+#[derive(Clone, Copy)]
+#[allow(missing_debug_implementations, reason = "no program can name it")]
+pub struct Segment<'a> {
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+    pub(crate) capacity: usize,
+    pub(crate) local_key: u32,
+    pub(crate) holder: Holder<'a>,
+}
+
+/// What keeps a segment valid.
+#[derive(Clone, Copy)]
+pub(crate) enum Holder<'a> {
+    /// Nothing: it is copied during the call.
+    Inline,
+    /// The request's own buffer, in the domain with this id.
+    Owned(usize),
+    Frozen(&'a Arc<Buffer>),
+    Device(&'a Arc<DeviceRegion>),
+}
+
+/// Sealed. Invariant: `segment` describes memory that its holder keeps valid, and `each_buffer`
+/// yields exactly the `buffers()` owned segments, in order.
+pub trait Data: Sized {
+    /// What a refused request gives back.
+    type Returned;
+    #[doc(hidden)]
+    const INLINE: bool = false;
+    #[doc(hidden)]
+    fn segments(&self) -> usize;
+    #[doc(hidden)]
+    fn segment(&self, index: usize) -> Segment<'_>;
+    #[doc(hidden)]
+    fn buffers(&self) -> usize;
+    /// Gives up each segment: its buffer, or the capacity of what is not owned.
+    #[doc(hidden)]
+    fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>));
+    #[doc(hidden)]
+    fn returned(self) -> Self::Returned;
+}
+
+impl Source for Buffer {}
+impl Registered for Buffer {}
+impl Sink for Buffer {}
+
+impl Data for Buffer {
+    type Returned = Self;
+
+    #[inline(always)]
+    fn segments(&self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn segment(&self, _: usize) -> Segment<'_> {
+        let (address, local_key, holder) = (self.address(), self.local_key(), Holder::Owned(self.domain()));
+        Segment { address, len: self.len(), capacity: self.capacity(), local_key, holder }
+    }
+
+    #[inline(always)]
+    fn buffers(&self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>)) {
+        visit(Ok(self));
+    }
+
+    #[inline(always)]
+    fn returned(self) -> Self {
+        self
+    }
+}
+
+macro_rules! borrowed {
+    ($([$($generic:tt)*] $type:ty, inline $inline:literal, $count:literal, |$this:ident| $segment:expr;)*) => {$(
+        impl<$($generic)*> Source for $type {}
+
+        impl<$($generic)*> Data for $type {
+            type Returned = ();
+            const INLINE: bool = $inline;
+
+            #[inline(always)]
+            fn segments(&self) -> usize {
+                $count
+            }
+
+            #[inline(always)]
+            fn segment(&self, _: usize) -> Segment<'_> {
+                let $this = *self;
+                let (address, len, local_key, holder) = $segment;
+                Segment { address, len, capacity: len, local_key, holder }
+            }
+
+            #[inline(always)]
+            fn buffers(&self) -> usize {
+                0
+            }
+
+            #[inline(always)]
+            fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>)) {
+                visit(Err(self.segment(0).capacity));
+            }
+
+            #[inline(always)]
+            fn returned(self) {}
+        }
+    )*};
+}
+
+#[inline(always)]
+fn frozen(range: FrozenRange<'_>) -> (u64, usize, u32, Holder<'_>) {
+    (range.address, range.len, range.local_key, Holder::Frozen(range.buffer))
+}
+
+#[inline(always)]
+fn inline(bytes: &[u8]) -> (u64, usize, u32, Holder<'_>) {
+    (bytes.as_ptr().expose_provenance() as u64, bytes.len(), 0, Holder::Inline)
+}
+
+borrowed! {
+    [] &Frozen, inline false, 1, |whole| frozen(whole.whole());
+    [] FrozenRange<'_>, inline false, 1, |range| frozen(range);
+    [] DeviceRange<'_>, inline false, 1, |range| (range.address, range.len, range.local_key, Holder::Device(range.region));
+    [] &[u8], inline true, 1, |bytes| inline(bytes);
+    [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
+    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
+    [] (), inline false, 0, |_nothing| inline(&[]);
+}
+
+impl Registered for &Frozen {}
+impl Registered for FrozenRange<'_> {}
+impl Registered for DeviceRange<'_> {}
+impl Sink for DeviceRange<'_> {}
+impl Sink for () {}
+
+macro_rules! list {
+    ($([$($generic:tt)*] $type:ty;)*) => {$(
+        impl<$($generic)*> Source for $type {}
+        impl<$($generic)*> Registered for $type {}
+        impl<$($generic)*> Sink for $type {}
+
+        impl<$($generic)*> Data for $type {
+            type Returned = Self;
+
+            fn segments(&self) -> usize {
+                self.len()
+            }
+
+            fn segment(&self, index: usize) -> Segment<'_> {
+                self[index].segment(0)
+            }
+
+            fn buffers(&self) -> usize {
+                self.len()
+            }
+
+            fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>)) {
+                self.into_iter().map(Ok).for_each(visit);
+            }
+
+            fn returned(self) -> Self {
+                self
+            }
+        }
+    )*};
+}
+
+list! {
+    [const N: usize] [Buffer; N];
+    [] Vec<Buffer>;
+}
+
+macro_rules! tuple {
+    ($(($($part:ident $index:tt),+))*) => {$(
+        impl<$($part: Registered),+> Source for ($($part,)+) {}
+        impl<$($part: Registered + Sink),+> Sink for ($($part,)+) {}
+
+        impl<$($part: Registered),+> Data for ($($part,)+) {
+            type Returned = ($($part::Returned,)+);
+
+            #[inline]
+            fn segments(&self) -> usize {
+                0 $(+ self.$index.segments())+
+            }
+
+            #[inline]
+            fn segment(&self, mut index: usize) -> Segment<'_> {
+                $(
+                    if index < self.$index.segments() {
+                        return self.$index.segment(index);
+                    }
+                    index -= self.$index.segments();
+                )+
+                Data::segment(&(), index)
+            }
+
+            #[inline]
+            fn buffers(&self) -> usize {
+                0 $(+ self.$index.buffers())+
+            }
+
+            #[inline]
+            fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>)) {
+                $(self.$index.each_buffer(visit);)+
+            }
+
+            #[inline]
+            fn returned(self) -> Self::Returned {
+                ($(self.$index.returned(),)+)
+            }
+        }
+    )*};
+}
+
+tuple! {
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+}
