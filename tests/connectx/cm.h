@@ -140,6 +140,7 @@ void run_cm_timers(void);
 // cm_queries.c
 
 int cm_query(const struct cm_id *id, const struct rdma_ucm_query *in, size_t response_size);
+int cm_query_route(const struct cm_id *id, const struct rdma_ucm_query *in, size_t response_size);
 int cm_init_qp_attr(const struct cm_id *id, const struct rdma_ucm_init_qp_attr *in);
 
 // cm_commands.c

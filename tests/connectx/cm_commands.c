@@ -10,8 +10,10 @@ union command {
     struct rdma_ucm_get_event get_event;
     struct rdma_ucm_set_option set_option;
     struct rdma_ucm_bind bind;
+    struct rdma_ucm_bind_ip bind_ip;
     struct rdma_ucm_listen listen;
     struct rdma_ucm_resolve_addr resolve_addr;
+    struct rdma_ucm_resolve_ip resolve_ip;
     struct rdma_ucm_resolve_route resolve_route;
     struct rdma_ucm_query query;
     struct rdma_ucm_init_qp_attr init_qp_attr;
@@ -29,7 +31,7 @@ static void respond(uint64_t response, uint32_t value)
 }
 
 // librdmacm starts by binding an id of RDMA_PS_IB to an AF_IB wildcard. If that works, as it does on Linux, it
-// uses the newer commands, which are the ones here. The stand-in has no more of AF_IB than that takes.
+// uses the newer commands. The stand-in has no more of AF_IB than that takes.
 static int create_id(struct cm_channel *channel, const struct rdma_ucm_create_id *in)
 {
     if (in->ps != RDMA_PS_TCP && in->ps != RDMA_PS_IB)
@@ -60,6 +62,25 @@ static int resolve_address(struct cm_id *id, const struct rdma_ucm_resolve_addr 
     if (in->src_size && !from_socket_address(&in->src_addr, &source))
         return EAFNOSUPPORT;
     return cm_resolve_address(id, in->src_size ? &source : NULL, destination, in->timeout_ms);
+}
+
+// While one thread makes that first bind, librdmacm lets the others go on with the older commands: these two,
+// and QUERY_ROUTE.
+static int bind_ip(struct cm_id *id, const struct rdma_ucm_bind_ip *in)
+{
+    struct ip_port address;
+    return from_socket_address(&in->addr, &address) ? cm_bind(id, address) : EINVAL;
+}
+
+static int resolve_ip(struct cm_id *id, const struct rdma_ucm_resolve_ip *in)
+{
+    struct ip_port source, destination;
+    bool has_source = in->src_addr.sin6_family != AF_UNSPEC;
+    if (!from_socket_address(&in->dst_addr, &destination))
+        return EINVAL;
+    if (has_source && !from_socket_address(&in->src_addr, &source))
+        return EINVAL;
+    return cm_resolve_address(id, has_source ? &source : NULL, destination, in->timeout_ms);
 }
 
 static int destroy_id(struct cm_id *id, const struct rdma_ucm_destroy_id *in)
@@ -124,10 +145,13 @@ static const uint32_t *handle_in(uint32_t number, const union command *in)
     case RDMA_USER_CM_CMD_DESTROY_ID: return &in->destroy_id.id;
     case RDMA_USER_CM_CMD_SET_OPTION: return &in->set_option.id;
     case RDMA_USER_CM_CMD_BIND: return &in->bind.id;
+    case RDMA_USER_CM_CMD_BIND_IP: return &in->bind_ip.id;
     case RDMA_USER_CM_CMD_LISTEN: return &in->listen.id;
     case RDMA_USER_CM_CMD_RESOLVE_ADDR: return &in->resolve_addr.id;
+    case RDMA_USER_CM_CMD_RESOLVE_IP: return &in->resolve_ip.id;
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return &in->resolve_route.id;
     case RDMA_USER_CM_CMD_QUERY: return &in->query.id;
+    case RDMA_USER_CM_CMD_QUERY_ROUTE: return &in->query.id;
     case RDMA_USER_CM_CMD_INIT_QP_ATTR: return &in->init_qp_attr.id;
     case RDMA_USER_CM_CMD_CONNECT: return &in->connect.id;
     case RDMA_USER_CM_CMD_ACCEPT: return &in->accept.id;
@@ -144,10 +168,13 @@ static int command_on_id(struct cm_id *id, const struct rdma_ucm_cmd_hdr *header
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(id, &in->destroy_id);
     case RDMA_USER_CM_CMD_SET_OPTION: return set_option(id, &in->set_option);
     case RDMA_USER_CM_CMD_BIND: return bind_id(id, &in->bind);
+    case RDMA_USER_CM_CMD_BIND_IP: return bind_ip(id, &in->bind_ip);
     case RDMA_USER_CM_CMD_LISTEN: return cm_listen(id, in->listen.backlog);
     case RDMA_USER_CM_CMD_RESOLVE_ADDR: return resolve_address(id, &in->resolve_addr);
+    case RDMA_USER_CM_CMD_RESOLVE_IP: return resolve_ip(id, &in->resolve_ip);
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE: return cm_resolve_route(id);
     case RDMA_USER_CM_CMD_QUERY: return cm_query(id, &in->query, header->out);
+    case RDMA_USER_CM_CMD_QUERY_ROUTE: return cm_query_route(id, &in->query, header->out);
     case RDMA_USER_CM_CMD_INIT_QP_ATTR: return cm_init_qp_attr(id, &in->init_qp_attr);
     case RDMA_USER_CM_CMD_CONNECT: return cm_connect(id, &in->connect);
     case RDMA_USER_CM_CMD_ACCEPT: return cm_accept(id, &in->accept);

@@ -109,6 +109,43 @@ int cm_query(const struct cm_id *id, const struct rdma_ucm_query *in, size_t res
     return 0;
 }
 
+// The older command, which tells the device, the addresses and the path at once.
+int cm_query_route(const struct cm_id *id, const struct rdma_ucm_query *in, size_t response_size)
+{
+    struct rdma_ucm_query_addr_resp addresses = {0};
+    describe_device(id, &addresses);
+    describe_addresses(id, &addresses);
+    struct rdma_ucm_query_route_resp out = {
+        .node_guid = addresses.node_guid,
+        .ibdev_index = addresses.ibdev_index,
+        .port_num = addresses.port_num,
+        .num_paths = id->state >= ROUTE_RESOLVED,
+    };
+    memcpy(&out.src_addr, &addresses.src_addr, sizeof out.src_addr);
+    memcpy(&out.dst_addr, &addresses.dst_addr, sizeof out.dst_addr);
+
+    struct ib_user_path_rec *path = out.ib_route;
+    if (id->adapter) {
+        struct in6_addr local = gid_of(id->adapter, &id->local.ip);
+        struct in6_addr remote = gid_of(id->path.remote, &id->remote.ip);
+        memcpy(path->sgid, &local, sizeof local);
+        memcpy(path->dgid, &remote, sizeof remote);
+        path->pkey = DEFAULT_PKEY;
+    }
+    if (out.num_paths) {
+        path->dlid = htobe16(lid_of(id->path.remote));
+        path->slid = htobe16(lid_of(id->adapter));
+        path->hop_limit = is_roce() ? HOP_LIMIT : 0;
+        path->traffic_class = id->path.traffic_class;
+        path->reversible = path->numb_path = 1;
+        path->mtu = IBV_MTU_4096;
+        path->rate = IBV_RATE_100_GBPS;
+        path->packet_life_time = id->path.packet_life_time;
+    }
+    memcpy((void *)(uintptr_t)in->response, &out, MIN(response_size, sizeof out));
+    return 0;
+}
+
 // Before there is a connection, the peer gets no access.
 static void attributes_for_init(const struct cm_id *id, struct ib_uverbs_qp_attr *out)
 {
