@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use safe_rdma::cm::{CmEventKind, CmId};
-use safe_rdma::{ErrorKind, GidType, Port, QueuePair, Reliable, Unconnected};
+use safe_rdma::{ErrorKind, GidType, LinkLayer, Port, QueuePair, Reliable, Unconnected};
 
 use super::{GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
 
@@ -38,12 +38,9 @@ impl Connector {
 
     /// A server and its client, at an IP address of `port`.
     pub fn pair(port: &Port) -> Result<(Self, Self)> {
-        let routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-        let gids = port.gids()?.into_iter().filter(|entry| entry.gid_type == GidType::ROCE_V2);
-        let ip = gids.map(|entry| entry.gid.to_ip()).find(routable).ok_or(
-            "--loopback with -R needs a RoCE port with an IP address; leave out -R, or start a server and a client",
+        let listener = listener_on(port)?.ok_or(
+            "--loopback with -R needs an IP address on the port, which on InfiniBand means IPoIB; or leave out -R",
         )?;
-        let listener = CmId::listening((ip, 0))?;
         let client = Self::Client(listener.local_addr().into_iter().collect());
         Ok((Self::Server(vec![listener]), client))
     }
@@ -97,6 +94,31 @@ impl Connector {
             }
         }
     }
+}
+
+/// A listener at an IP address of `port`, if it has one.
+fn listener_on(port: &Port) -> Result<Option<CmId>> {
+    let gids = port.gids()?;
+    let routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    if port.link_layer() != LinkLayer::INFINIBAND {
+        let entries = gids.iter().filter(|entry| entry.gid_type == GidType::ROCE_V2);
+        let ip = entries.map(|entry| entry.gid.to_ip()).find(routable);
+        return Ok(ip.map(|ip| CmId::listening((ip, 0))).transpose()?);
+    }
+    // An InfiniBand GID is no IP address. Binding each of the host's addresses shows which device has it.
+    let addresses = if_addrs::get_if_addrs()?.into_iter().map(|interface| interface.ip());
+    for ip in addresses.filter(|ip| routable(ip) && !ip.is_loopback()) {
+        let listener = match CmId::listening((ip, 0)) {
+            Err(error) if matches!(error.kind(), ErrorKind::NoDevice | ErrorKind::AddressNotAvailable) => {
+                continue;
+            }
+            outcome => outcome?,
+        };
+        if listener.context()?.port(port.number()).and_then(|own| own.gids()).is_ok_and(|own| own == gids) {
+            return Ok(Some(listener));
+        }
+    }
+    Ok(None)
 }
 
 /// Fails if the peer of `id` has disconnected or died, or the device is being removed.
