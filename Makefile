@@ -1,5 +1,6 @@
 # make bandwidth   the RDMA write table, on the host's device or in a Soft-RoCE guest
 # make test        every test; KERNEL=6.1 selects the guest's other kernel
+# make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
 # make instructions   fails if a write takes over 3% more instructions; ARGS=--record accepts a change
@@ -8,12 +9,15 @@
 CARGO ?= cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 FEATURES := tokio,serde,tracing
+TEST := $(CARGO) test --workspace --features $(FEATURES)
+# The suites that run on every fabric.
+PORTABLE := verbs connections program_hello program_bandwidth program_pingpong
 
 ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test bandwidth bench instructions check-install setup lab
+.PHONY: build test test-connectx bandwidth bench instructions check-install setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
 # features, and link the libibverbs whose absence it has to be able to report.
@@ -21,9 +25,13 @@ build: lab
 	$(CARGO) build --release -p rdma-doctor
 	$(CARGO) build --release --examples --features tokio
 
-test: lab
+test: lab test-connectx
+	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
+
+test-connectx: setup
 	$(CARGO) build --workspace --examples --bins --features $(FEATURES)
-	$(CARGO) test --workspace --features $(FEATURES)
+	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
+	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
 
 # Soft-RoCE under emulation is slow, so the guest gets 20 writes a size; an adapter gets the default.
 bandwidth: lab

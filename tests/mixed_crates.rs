@@ -90,31 +90,32 @@ fn exchange(domain: &ProtectionDomain<'_>) {
 
 #[test]
 fn old_code_works_in_our_domain() {
-    exchange(&domain("rxe0"));
+    exchange(&near().domain());
 }
 
 #[test]
 fn we_work_in_an_old_domain_and_then_close_it() {
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    let (other, before) = (Context::open("rxe1").unwrap(), descriptors());
-    // SAFETY: the list is used before it is freed, and each object is given up once.
-    unsafe {
-        let list = c::ibv_get_device_list(ptr::null_mut());
-        let raw_context = c::ibv_open_device(*list);
-        c::ibv_free_device_list(list);
-        let raw_domain = c::ibv_alloc_pd(raw_context);
+    alone(|| {
+        let (other, before) = (Context::open(&far().device).unwrap(), descriptors());
+        // SAFETY: the list is used before it is freed, and each object is given up once.
+        unsafe {
+            let list = c::ibv_get_device_list(ptr::null_mut());
+            let raw_context = c::ibv_open_device(*list);
+            c::ibv_free_device_list(list);
+            let raw_domain = c::ibv_alloc_pd(raw_context);
 
-        assert!(Context::from_rdma_sys(ptr::null_mut()).unwrap_err().reason().contains("null"));
-        let error = ProtectionDomain::from_rdma_sys(&other, raw_domain).unwrap_err();
-        assert!(error.reason().contains("another context"));
+            assert!(Context::from_rdma_sys(ptr::null_mut()).unwrap_err().reason().contains("null"));
+            let error = ProtectionDomain::from_rdma_sys(&other, raw_domain).unwrap_err();
+            assert!(error.reason().contains("another context"));
 
-        let context = Context::from_rdma_sys(raw_context).unwrap();
-        let domain = ProtectionDomain::from_rdma_sys(&context, raw_domain).unwrap();
-        assert_eq!(
-            (context.device().as_rdma_sys(), domain.as_rdma_sys()),
-            ((*raw_context).device, raw_domain)
-        );
-        exchange(&domain);
-    }
-    assert_eq!(descriptors(), before);
+            let context = Context::from_rdma_sys(raw_context).unwrap();
+            let domain = ProtectionDomain::from_rdma_sys(&context, raw_domain).unwrap();
+            assert_eq!(
+                (context.device().as_rdma_sys(), domain.as_rdma_sys()),
+                ((*raw_context).device, raw_domain)
+            );
+            exchange(&domain);
+        }
+        assert_eq!(descriptors(), before);
+    });
 }

@@ -1,29 +1,57 @@
 //! The `hello` example, as an ordinary user runs it.
 
+mod common;
+
 use std::process::{Command, Output};
 
+use common::*;
+
 fn hello(address: &str) -> Output {
-    let line =
-        format!("prlimit --memlock=8388608 setpriv --reuid 1000 --regid 1000 --clear-groups hello {address}");
-    Command::new("sh").args(["-c", &line]).output().unwrap()
+    // The guest's tests run as root.
+    let user = if is_guest() { format!("prlimit --memlock=8388608 {AS_USER}") } else { String::new() };
+    Command::new("sh").args(["-c", &format!("{user} hello {address}")]).output().unwrap()
+}
+
+fn greets(address: &str) {
+    let output = hello(address);
+    assert!(output.status.success() && output.stdout == b"hello, world\n", "{address}: {output:?}");
+}
+
+#[test]
+fn it_is_the_program_of_the_readme() {
+    let (readme, example) = (include_str!("../README.md"), include_str!("../examples/hello.rs"));
+    let (_, program) = example.split_once("\n\n").unwrap();
+    assert!(readme.contains(&format!("```rust\n{program}```")), "README.md lacks:\n{program}");
 }
 
 #[test]
 fn it_greets_on_any_rdma_address() {
-    for address in ["", "192.0.2.2", "node1", "2001:db8::1"] {
-        let output = hello(address);
-        assert!(output.status.success() && output.stdout == b"hello, world\n", "{address}: {output:?}");
+    for address in
+        [near().ipv4.to_string(), far().ipv4.to_string(), far().host.clone(), near().ipv6.to_string()]
+    {
+        greets(&address);
     }
 }
 
-#[test]
-fn an_address_without_rdma_is_answered_with_those_that_work() {
-    for address in ["127.0.0.1", "192.0.2.77"] {
-        let output = hello(address);
-        let text = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            output.status.code() == Some(1) && text.contains("192.0.2.1 (net0)"),
-            "{address}: {output:?}"
-        );
+mod in_guest {
+    use super::*;
+
+    #[test]
+    fn it_needs_no_address() {
+        assert_guest();
+        greets("");
+    }
+
+    #[test]
+    fn an_address_without_rdma_is_answered_with_those_that_work() {
+        assert_guest();
+        for address in ["127.0.0.1", ABSENT_NEIGHBOUR] {
+            let output = hello(address);
+            let text = String::from_utf8_lossy(&output.stderr);
+            assert!(
+                output.status.code() == Some(1) && text.contains(&near().listed()),
+                "{address}: {output:?}"
+            );
+        }
     }
 }

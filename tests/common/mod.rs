@@ -1,19 +1,29 @@
-//! Fixtures for the tests that run on Soft-RoCE in the guest.
-#![allow(dead_code, reason = "each test binary uses a part")]
+//! Fixtures for the tests that need a device.
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
+mod checks;
+mod connectx;
+mod fabric;
+mod guest;
+mod process;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use safe_rdma::{Buffer, Context, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder};
+use safe_rdma::{Buffer, Context, Gid, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder, sys};
+
+pub use self::checks::*;
+pub use self::fabric::*;
+pub use self::guest::*;
+pub use self::process::*;
 
 /// Long enough for an emulated guest on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
 pub type Domain = Arc<ProtectionDomain<'static>>;
 
-/// A new domain on the device with this name, or on the one that `SAFE_RDMA_TEST_DEVICE` names.
+/// A new domain on the device with this name.
 pub fn domain(device: &str) -> Domain {
-    let device = &std::env::var("SAFE_RDMA_TEST_DEVICE").unwrap_or(device.into());
     Arc::new(ProtectionDomain::new(Arc::new(Context::open(device).unwrap())).unwrap())
 }
 
@@ -53,7 +63,7 @@ impl End {
     }
 }
 
-/// Two connected ends, on `rxe0` and `rxe1`.
+/// Two connected ends, on the near adapter and the far.
 pub fn connected(path: PostingPath) -> (End, End) {
     connected_with(path, |builder, _| builder)
 }
@@ -63,8 +73,7 @@ pub fn connected_with(
     path: PostingPath,
     mut tune: impl FnMut(QueuePairBuilder<'static>, &Domain) -> QueuePairBuilder<'static>,
 ) -> (End, End) {
-    let [(a, a_domain), (b, b_domain)] = ["rxe0", "rxe1"].map(|device| {
-        let domain = domain(device);
+    let [(a, a_domain), (b, b_domain)] = both_domains().map(|domain| {
         let qp = tune(QueuePair::builder(&domain).posting_path(path), &domain).build().unwrap();
         assert_eq!(qp.posting_path(), path);
         (qp, domain)
@@ -72,4 +81,27 @@ pub fn connected_with(
     let b = b.connect(&a.endpoint().unwrap()).unwrap();
     let a = a.connect(&b.endpoint().unwrap()).unwrap();
     (End { qp: a, domain: a_domain }, End { qp: b, domain: b_domain })
+}
+
+/// What the adapter says of a queue pair, for these `IBV_QP_*` flags.
+pub fn attributes(qp: &QueuePair<'_>, mask: u32) -> sys::ibv_qp_attr {
+    let (mut attributes, mut created) = Default::default();
+    // SAFETY: the queue pair is live, and both structs outlive the call.
+    assert_eq!(unsafe { sys::ibv_query_qp(qp.as_raw(), &mut attributes, mask as i32, &mut created) }, 0);
+    attributes
+}
+
+/// Where a queue pair sends.
+#[derive(Debug, PartialEq)]
+pub struct Route {
+    pub lid: u16,
+    /// The index of our GID and the peer's GID, if packets have a global route header.
+    pub global: Option<(u8, Gid)>,
+}
+
+pub fn route(qp: &QueuePair<'_>) -> Route {
+    let address = attributes(qp, sys::IBV_QP_AV).ah_attr;
+    // SAFETY: every member of the union is 16 plain bytes.
+    let gid = Gid::from_bytes(unsafe { address.grh.dgid.raw });
+    Route { lid: address.dlid, global: (address.is_global != 0).then_some((address.grh.sgid_index, gid)) }
 }

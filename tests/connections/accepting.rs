@@ -11,7 +11,7 @@ use safe_rdma::{BufferPool, CompletionQueue, Error, ProtectionDomain};
 use crate::support::*;
 
 fn refusal(server: &Options, client: &Options, refuse: impl FnOnce(Incoming)) -> Error {
-    let listener = listener(SERVER, server);
+    let listener = listener(server_address(), server);
     thread::scope(|scope| {
         let client = scope.spawn(|| Connection::connect_with(listener.local_addr(), client).unwrap_err());
         refuse(listener.next_request().unwrap());
@@ -32,15 +32,15 @@ fn a_refusal_carries_its_data_and_shows_it_as_text() {
 
 #[test]
 fn private_data_passes_up_to_its_limit_and_no_further() {
-    let listener = listener(SERVER, &options().private_data(&pattern(1, 184)));
+    let listener = listener(server_address(), &options().private_data(&pattern(1, 184)));
     let (client, server) = join(&listener, &options().private_data(&pattern(2, 44)));
     assert_eq!((client.private_data(), server.private_data()), (&pattern(1, 184)[..], &pattern(2, 44)[..]));
     let limit = |error: Error| (error.kind(), error.limit());
     let error = Connection::connect_with(listener.local_addr(), &options().private_data(&[1; 45]));
     assert_eq!(limit(error.unwrap_err()), (LimitExceeded, Some(44)));
-    let error = Listener::bind_with(SERVER, &options().private_data(&[1; 185]));
+    let error = Listener::bind_with(server_address(), &options().private_data(&[1; 185]));
     assert_eq!(limit(error.unwrap_err()), (LimitExceeded, Some(184)));
-    let error = Listener::bind_with(SERVER, &options().plain(true).private_data(&[1; 197]));
+    let error = Listener::bind_with(server_address(), &options().plain(true).private_data(&[1; 197]));
     assert_eq!(limit(error.unwrap_err()), (LimitExceeded, Some(196)));
     let error = refusal(&options(), &options(), |request| {
         assert_eq!(limit(request.reject(&[1; 137]).unwrap_err()), (LimitExceeded, Some(136)));
@@ -61,8 +61,8 @@ fn options_out_of_range_are_refused_at_once() {
     ];
     for options in wrong {
         let errors = [
-            Listener::bind_with(SERVER, &options).err(),
-            Connection::connect_with("192.0.2.2:9", &options).err(),
+            Listener::bind_with(server_address(), &options).err(),
+            Connection::connect_with(far().address(9), &options).err(),
         ];
         assert!(
             errors.iter().all(|error| matches!(error.as_ref().unwrap().kind(), InvalidInput | LimitExceeded))
@@ -80,10 +80,10 @@ fn the_longest_times_work() {
 
 #[test]
 fn another_thread_accepts_on_its_own_domain_and_completion_queue() {
-    let listener = listener(SERVER, &options());
+    let listener = listener(server_address(), &options());
     let address = listener.local_addr();
     let clients = thread::spawn(move || {
-        let clients = [(); 2].map(|()| Connection::connect_with(address, &from_rxe0(&options())).unwrap());
+        let clients = [(); 2].map(|()| Connection::connect_with(address, &from_near(&options())).unwrap());
         clients
             .iter()
             .for_each(|client| client.send_bytes(&client.local_addr().port().to_be_bytes()).unwrap());
@@ -113,10 +113,10 @@ fn another_thread_accepts_on_its_own_domain_and_completion_queue() {
 
 #[test]
 fn a_pool_outlives_a_reconnect() {
-    let listener = listener(SERVER, &options());
-    let (client, server) = join(&listener, &from_rxe0(&options()));
+    let listener = listener(server_address(), &options());
+    let (client, server) = join(&listener, &from_near(&options()));
     let pool = BufferPool::new(client.domain(), 1, 64).unwrap();
-    let again = from_rxe0(&options()).domain(Arc::clone(client.domain()));
+    let again = from_near(&options()).domain(Arc::clone(client.domain()));
     let rejected = server.send(filled(pool.try_take().unwrap(), b"again")).unwrap_err();
     says(rejected.error(), InvalidInput, &["domain"]);
     drop((client, server));
@@ -128,13 +128,13 @@ fn a_pool_outlives_a_reconnect() {
 
 #[test]
 fn a_listener_on_one_address_knows_its_device() {
-    assert_eq!(listener(SERVER, &options()).context().unwrap().name(), "rxe1");
+    assert_eq!(listener(server_address(), &options()).context().unwrap().name(), far().device);
     assert_eq!(listener("0.0.0.0:0", &options()).context().unwrap_err().kind(), NoDevice);
 }
 
 #[test]
 fn two_threads_share_a_listener() {
-    let listener = listener(SERVER, &options());
+    let listener = listener(server_address(), &options());
     thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| (0..4).for_each(|_| listener.accept().unwrap().send_bytes(b"welcome").unwrap()));

@@ -12,7 +12,6 @@ use safe_rdma::net::{Connection, Listener};
 use crate::support::*;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-const WOULD_WORK: [&str; 3] = ["192.0.2.1 (net0)", "192.0.2.2 (net1)", "connect by endpoint"];
 
 #[track_caller]
 fn failure(address: impl std::net::ToSocketAddrs) -> Error {
@@ -36,29 +35,27 @@ fn reaches(listener: &Listener, host: &str) -> SocketAddr {
 
 #[test]
 fn ipv4_and_host_names_work() {
-    let listener = listener("node1:0", &options());
-    for host in ["192.0.2.2", "::ffff:192.0.2.2"] {
-        assert_eq!(reaches(&listener, host), listener.local_addr());
-    }
-    for host in ["node1", "NODE1"] {
-        assert_eq!(reaches(&listener, host), listener.local_addr());
+    let Node { host: name, ipv4, .. } = far();
+    let listener = listener(format!("{name}:0"), &options());
+    for host in [ipv4.to_string(), format!("::ffff:{ipv4}"), name.clone(), name.to_uppercase()] {
+        assert_eq!(reaches(&listener, &host), listener.local_addr());
     }
 }
 
 #[test]
 fn ipv6_works() {
-    let listener = listener("[2001:db8::2]:0", &options());
-    let (client, server) = join(&listener, &options().source("[2001:db8::1]:0".parse().unwrap()));
+    let listener = listener((far().ipv6, 0), &options());
+    let (client, server) = join(&listener, &options().source((near().ipv6, 0).into()));
     passes(&client, &server);
-    assert_eq!(server.peer_addr().ip().to_string(), "2001:db8::1");
+    assert_eq!(server.peer_addr().ip(), near().ipv6);
 }
 
 #[test]
 fn a_wildcard_listener_takes_requests_on_every_device() {
     for wildcard in ["0.0.0.0:0", "[::]:0"] {
         let listener = listener(wildcard, &options());
-        for host in ["192.0.2.1", "192.0.2.2"] {
-            assert_eq!(reaches(&listener, host).ip().to_string(), host);
+        for host in [near().ipv4, far().ipv4] {
+            assert_eq!(reaches(&listener, &host.to_string()).ip(), host);
         }
     }
 }
@@ -73,57 +70,26 @@ fn a_wildcard_or_loopback_id_has_no_device() {
 }
 
 #[test]
-fn connecting_to_loopback_says_what_would_work() {
-    let listener = listener("0.0.0.0:0", &options());
-    for host in ["localhost", "0.0.0.0"] {
-        let error = failure((host, listener.local_addr().port()));
-        says(&error, NoDevice, &["through lo, which has no active RDMA device"]);
-        says(&error, NoDevice, &WOULD_WORK);
-    }
-}
-
-#[test]
-fn an_interface_without_rdma_is_named_with_those_that_would_work() {
-    let _dummy = change(
-        "ip link add plain0 type dummy; ip address add 203.0.113.1/24 dev plain0; ip link set plain0 up",
-        "ip link delete plain0",
-    );
-    let bound = Listener::bind("203.0.113.1:7471").unwrap_err();
-    says(&bound, NoDevice, &["203.0.113.1 is on plain0, which has no active RDMA device"]);
-    says(&bound, NoDevice, &WOULD_WORK);
-    for address in ["203.0.113.1:7471", "203.0.113.9:7471"] {
-        let error = failure(address);
-        says(&error, NoDevice, &[address, "through plain0, which has no active RDMA device"]);
-        says(&error, NoDevice, &WOULD_WORK);
-    }
-}
-
-#[test]
 fn a_foreign_address_lists_the_local_ones() {
-    let error = Listener::bind("192.0.2.77:7471").unwrap_err();
-    says(&error, AddressNotAvailable, &["192.0.2.77 is not an address of this host", "192.0.2.1 (net0)"]);
+    let error = Listener::bind("198.51.100.77:7471").unwrap_err();
+    says(&error, AddressNotAvailable, &["198.51.100.77 is not an address of this host", &near().listed()]);
 }
 
 #[test]
 fn a_port_in_use_says_so() {
-    let first = listener(SERVER, &options());
+    let first = listener(server_address(), &options());
     says(&Listener::bind(first.local_addr()).unwrap_err(), AddressInUse, &["another RDMA listener"]);
 }
 
 #[test]
-fn no_route_and_no_arp_answer_are_told_apart() {
-    says(&failure("198.51.100.77:7471"), Unreachable, &["there is no route to 198.51.100.77"]);
-    says(&failure("192.0.2.77:7471"), Unreachable, &["192.0.2.77 does not answer on net", "ping 192.0.2.77"]);
-}
-
-#[test]
 fn nobody_listening_is_not_a_refusal() {
-    says(&failure("192.0.2.2:7471"), NotListening, &["192.0.2.2:7471", "nobody listens"]);
+    let address = far().address(7471);
+    says(&failure(address), NotListening, &[&address.to_string(), "nobody listens"]);
 }
 
 #[test]
 fn a_listener_that_never_accepts_times_out() {
-    let mut listener = listener(SERVER, &options());
+    let mut listener = listener(server_address(), &options());
     says(&failure(listener.local_addr()), TimedOut, &["does not answer the request"]);
     // The request that was given up is passed over.
     thread::sleep(BRIEF);
@@ -133,8 +99,56 @@ fn a_listener_that_never_accepts_times_out() {
 
 #[test]
 fn an_address_in_the_wrong_form_shows_the_right_one() {
-    for address in ["192.0.2.2", "", "node1:port", "192.0.2.2:70000"] {
+    let Node { host, ipv4, .. } = far();
+    for address in [ipv4.to_string(), String::new(), format!("{host}:port"), format!("{ipv4}:70000")] {
         says(&failure(address), InvalidInput, &["host:port"]);
     }
-    says(&failure("192.0.2.2:0"), InvalidInput, &["port 0"]);
+    says(&failure(far().address(0)), InvalidInput, &["port 0"]);
+}
+
+/// These explanations come from the kernel's routing table, and from its list of RDMA interfaces.
+mod in_guest {
+    use super::*;
+
+    #[track_caller]
+    fn says_what_would_work(error: &Error) {
+        says(error, NoDevice, &[&near().listed(), &far().listed(), "connect by endpoint"]);
+    }
+
+    #[test]
+    fn connecting_to_loopback_says_what_would_work() {
+        assert_guest();
+        let listener = listener("0.0.0.0:0", &options());
+        for host in ["localhost", "0.0.0.0"] {
+            let error = failure((host, listener.local_addr().port()));
+            says(&error, NoDevice, &["through lo, which has no active RDMA device"]);
+            says_what_would_work(&error);
+        }
+    }
+
+    #[test]
+    fn an_interface_without_rdma_is_named_with_those_that_would_work() {
+        assert_guest();
+        let _dummy = change(
+            "ip link add plain0 type dummy; ip address add 203.0.113.1/24 dev plain0; ip link set plain0 up",
+            "ip link delete plain0",
+        );
+        let bound = Listener::bind("203.0.113.1:7471").unwrap_err();
+        says(&bound, NoDevice, &["203.0.113.1 is on plain0, which has no active RDMA device"]);
+        says_what_would_work(&bound);
+        for address in ["203.0.113.1:7471", "203.0.113.9:7471"] {
+            let error = failure(address);
+            says(&error, NoDevice, &[address, "through plain0, which has no active RDMA device"]);
+            says_what_would_work(&error);
+        }
+    }
+
+    #[test]
+    fn no_route_and_no_arp_answer_are_told_apart() {
+        assert_guest();
+        says(&failure("198.51.100.77:7471"), Unreachable, &["there is no route to 198.51.100.77"]);
+        let absent = ABSENT_NEIGHBOUR;
+        let parts = [&format!("{absent} does not answer on net")[..], &format!("ping {absent}")];
+        says(&failure((absent, 7471)), Unreachable, &parts);
+    }
 }

@@ -23,14 +23,14 @@ fn every_future_is_send() {
         drop(future);
     }
     on_one_thread(async {
-        let listener = Listener::bind(SERVER).await.unwrap();
+        let listener = Listener::bind(server_address()).await.unwrap();
         let (client, server) = pair(&options()).await;
         let buffer = || filled(client.allocate(1).unwrap(), b"x");
         let (loan, frozen) =
             (async || client.lend(buffer(), ReadOnly, b"").await.unwrap(), buffer().freeze());
         let remote = Default::default();
-        polls_elsewhere(Listener::bind(SERVER));
-        polls_elsewhere(Connection::connect(SERVER));
+        polls_elsewhere(Listener::bind(server_address()));
+        polls_elsewhere(Connection::connect(server_address()));
         polls_elsewhere(listener.accept());
         polls_elsewhere(listener.next_request());
         polls_elsewhere(client.send(buffer()));
@@ -95,13 +95,13 @@ fn blocking_and_async_ends_talk_in_both_roles() {
         assert_eq!(connection.send_bytes(b"").await.unwrap_err().kind(), Closed);
     }
     on_one_thread(async {
-        let blocking = listener(SERVER, &options());
+        let blocking = listener(server_address(), &options());
         let address = blocking.local_addr();
         let server = thread::spawn(move || echo(blocking.accept().unwrap()));
-        ask(Connection::connect(("node1", address.port())).await.unwrap()).await;
+        ask(Connection::connect((far().host.as_str(), address.port())).await.unwrap()).await;
         server.join().unwrap();
 
-        let listener = Listener::bind(SERVER).await.unwrap();
+        let listener = Listener::bind(server_address()).await.unwrap();
         let address = listener.local_addr();
         let client = thread::spawn(move || echo(net::Connection::connect(address).unwrap()));
         // On a completion queue of the program's, which cannot be slept on.
@@ -115,16 +115,18 @@ fn blocking_and_async_ends_talk_in_both_roles() {
 
 #[test]
 fn a_drop_delivers_and_leaves_nothing_behind() {
-    on_one_thread(async {
-        drop(crate::support::pair(&options()));
-        let before = crate::resources::census();
-        let (client, server) = pair(&options()).await;
-        client.send_bytes(b"last").await.unwrap();
-        drop(client);
-        says(&server.closed().await, Closed, &["the peer has closed"]);
-        assert_eq!(&server.receive().await.unwrap()[..], b"last");
-        drop(server);
-        until(|| crate::resources::census() == before).await;
+    alone(|| {
+        on_one_thread(async {
+            drop(crate::support::pair(&options()));
+            let before = crate::resources::census();
+            let (client, server) = pair(&options()).await;
+            client.send_bytes(b"last").await.unwrap();
+            drop(client);
+            says(&server.closed().await, Closed, &["the peer has closed"]);
+            assert_eq!(&server.receive().await.unwrap()[..], b"last");
+            drop(server);
+            until(|| crate::resources::census() == before).await;
+        });
     });
 }
 
@@ -134,7 +136,7 @@ fn an_abort_ends_the_waits_of_both_ends() {
         let (client, server) = pair(&options()).await;
         let (ours, theirs, ()) = tokio::join!(client.closed(), server.closed(), async { client.abort() });
         assert_eq!([ours.kind(), theirs.kind()], [Closed, ConnectionLost]);
-        assert_eq!(Listener::bind(SERVER).await.unwrap().context().unwrap().name(), "rxe1");
+        assert_eq!(Listener::bind(server_address()).await.unwrap().context().unwrap().name(), far().device);
     });
 }
 
@@ -144,22 +146,6 @@ fn a_runtime_that_ends_delivers_too() {
     on_one_thread(async { Connection::from_blocking(client).unwrap().send_bytes(b"last").await.unwrap() });
     assert_eq!(&server.receive().unwrap()[..], b"last");
     assert_eq!(server.receive().unwrap_err().kind(), Closed);
-}
-
-#[test]
-fn idle_connections_use_no_processor_and_notice_a_silent_link() {
-    on_two_threads(async {
-        let options =
-            options().keepalive(4 * BRIEF).ack_timeout(BRIEF).retries(2).connect_timeout(3 * PATIENCE);
-        let (client, server) = pair(&options).await;
-        let waiting = tokio::spawn(async move { server.receive().await.unwrap_err() });
-        is_idle();
-        assert!(!waiting.is_finished());
-        let _silence = silence();
-        let both =
-            tokio::time::timeout(PATIENCE / 2, async { [client.closed().await, waiting.await.unwrap()] });
-        assert_eq!(both.await.unwrap().map(|error| error.kind()), [ConnectionLost; 2]);
-    });
 }
 
 #[test]

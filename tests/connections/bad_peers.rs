@@ -8,7 +8,6 @@ use safe_rdma::net::{Connection, Listener};
 use safe_rdma::{Buffer, Error, Message, QueuePair, RemoteSlice, Result};
 
 use crate::cm::new_pair;
-use crate::common::Domain;
 use crate::support::*;
 
 const MESSAGE: u32 = 1 << 24;
@@ -30,7 +29,7 @@ fn dial(listener: &Listener, greeting: &[u8]) -> Result<(CmId, QueuePair<'static
 }
 
 fn small_listener() -> Listener {
-    listener(SERVER, &options().receive_depth(2).message_size(32))
+    listener(server_address(), &options().receive_depth(2).message_size(32))
 }
 
 /// Sends up to 5 things before the server looks, and leaves. Returns what the server makes of them.
@@ -144,7 +143,7 @@ fn a_listener_refuses_wrong_handshakes_and_goes_on() {
 
 #[test]
 fn a_client_names_what_is_wrong_with_an_answer() {
-    let listener = CmId::listening(SERVER).unwrap();
+    let listener = CmId::listening(server_address()).unwrap();
     let address = listener.local_addr().unwrap();
     for (greeting, cause) in wrong_greetings() {
         let client = thread::spawn(move || Connection::connect(address).unwrap_err());
@@ -157,7 +156,7 @@ fn a_client_names_what_is_wrong_with_an_answer() {
 
 #[test]
 fn a_peer_that_never_finishes_connecting_is_given_up() {
-    let listener = listener(SERVER, &options().connect_timeout(3 * BRIEF));
+    let listener = listener(server_address(), &options().connect_timeout(3 * BRIEF));
     let mut id = CmId::resolved(listener.local_addr(), PATIENCE).unwrap();
     id.start_connect(&new_pair(&id).0, GREETING).unwrap();
     let server = listener.accept().unwrap();

@@ -149,7 +149,7 @@ fn a_dropped_revoke_still_ends_the_loan() {
 #[test]
 fn dropped_accepts_connects_and_closes_lose_nothing() {
     on_two_threads(async {
-        let listener = Listener::bind_with(SERVER, &options()).await.unwrap();
+        let listener = Listener::bind_with(server_address(), &options()).await.unwrap();
         let address = listener.local_addr();
         // The connection is made all the same, and closed.
         assert!(cut(1, Connection::connect(address)).await.is_none());

@@ -6,12 +6,14 @@ use std::{mem, thread};
 
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::*;
-use safe_rdma::{Buffer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected, sys};
+use safe_rdma::{
+    Buffer, GidEntry, LinkLayer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected, sys,
+};
 
 use crate::support::*;
 
 /// A queue pair for `id` with a few receives posted.
-pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, crate::common::Domain) {
+pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, Domain) {
     let domain =
         std::sync::Arc::new(ProtectionDomain::new(std::sync::Arc::new(id.context().unwrap())).unwrap());
     let mut qp = id.queue_pair(&domain).build().unwrap();
@@ -42,7 +44,7 @@ fn asking(listener: &CmId, data: &[u8]) -> (CmId, QueuePair<'static, Reliable, U
 fn one_thread_drives_both_ends_on_a_shared_channel() {
     let channel = EventChannel::new().unwrap();
     let (mut listener, mut client) = (CmId::new(&channel, 1).unwrap(), CmId::new(&channel, 2).unwrap());
-    listener.bind(SERVER.parse().unwrap()).unwrap();
+    listener.bind(server_address()).unwrap();
     listener.listen(4).unwrap();
     assert!(channel.next_event(BRIEF).unwrap().is_none());
     says(&listener.next_request(BRIEF).unwrap_err(), InvalidInput, &["CmId::standalone"]);
@@ -77,7 +79,7 @@ fn one_thread_drives_both_ends_on_a_shared_channel() {
 fn an_unread_event_moves_with_its_id() {
     let (old, new) = (EventChannel::new().unwrap(), EventChannel::new().unwrap());
     let mut id = CmId::new(&old, 7).unwrap();
-    id.start_resolve_address("192.0.2.2:9".parse().unwrap(), PATIENCE).unwrap();
+    id.start_resolve_address(far().address(9), PATIENCE).unwrap();
     thread::sleep(BRIEF);
     id.move_to(&new).unwrap();
     id.move_to(&new).unwrap();
@@ -90,7 +92,7 @@ fn an_unread_event_moves_with_its_id() {
 
 #[test]
 fn private_data_passes_up_to_its_limit_and_no_further() {
-    let listener = CmId::listening(SERVER).unwrap();
+    let listener = CmId::listening(server_address()).unwrap();
     let too_long = |error: &safe_rdma::Error, limit: usize| {
         says(error, LimitExceeded, &["private data"]);
         assert_eq!((error.asked(), error.limit()), (Some(limit as u64 + 1), Some(limit as u64)));
@@ -129,7 +131,7 @@ fn private_data_passes_up_to_its_limit_and_no_further() {
 
 #[test]
 fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
-    let listener = CmId::listening(SERVER).unwrap();
+    let listener = CmId::listening(server_address()).unwrap();
     let mut client = CmId::standalone().unwrap();
     client.set_traffic_class(0x68).unwrap();
     client.set_ack_timeout(Duration::from_millis(4)).unwrap();
@@ -142,13 +144,33 @@ fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
     let (_server, other) = request.accept(other, b"").unwrap();
     assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
     let settings = [client.establish(qp).unwrap(), other].map(|qp| {
-        let (mut attributes, mut initial) = (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
-        let mask = (sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT) as _;
-        // SAFETY: the queue pair is live, and both values outlive the call.
-        assert_eq!(unsafe { sys::ibv_query_qp(qp.as_raw(), &mut attributes, mask, &mut initial) }, 0);
+        let attributes = attributes(&qp, sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT);
         (attributes.ah_attr.grh.traffic_class, attributes.timeout)
     });
-    assert_eq!(settings, [(0x68, 10), (0x68, 12)]);
+    // The class is a field of the global route header, which InfiniBand leaves out within a subnet.
+    let class = if fabric().link_layer == LinkLayer::ETHERNET { 0x68 } else { 0 };
+    assert_eq!(settings, [(class, 10), (class, 12)]);
+}
+
+#[test]
+fn both_ends_get_the_route_of_their_link_layer() {
+    let listener = CmId::listening(server_address()).unwrap();
+    let mut client = CmId::standalone().unwrap();
+    client.bind(near().address(0)).unwrap();
+    client.resolve(listener.local_addr().unwrap(), PATIENCE).unwrap();
+    let qp = new_pair(&client).0;
+    client.start_connect(&qp, b"").unwrap();
+    let request = listener.next_request(PATIENCE).unwrap();
+    let other = new_pair(request.id()).0;
+    let (_server, other) = request.accept(other, b"").unwrap();
+    assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
+    let towards = |node: &Node, ours: GidEntry, theirs: GidEntry| Route {
+        lid: node.port().lid(),
+        global: (fabric().link_layer == LinkLayer::ETHERNET).then_some((ours.index, theirs.gid)),
+    };
+    let [near_gid, far_gid] = fabric().gid_pairs()[0];
+    assert_eq!(route(&client.establish(qp).unwrap()), towards(far(), near_gid, far_gid));
+    assert_eq!(route(&other), towards(near(), far_gid, near_gid));
 }
 
 #[test]
@@ -157,19 +179,23 @@ fn a_step_out_of_turn_is_an_error() {
     says(&id.listen(1).unwrap_err(), InvalidInput, &["not bound"]);
     says(&id.start_resolve_route(BRIEF).unwrap_err(), NoDevice, &["until its address is resolved"]);
     assert!(id.disconnect().is_err());
-    let listener = CmId::listening(SERVER).unwrap();
+    let listener = CmId::listening(server_address()).unwrap();
     let mut id = resolved(&listener);
     assert_eq!(id.establish(new_pair(&id).0).unwrap_err().into_inner().unwrap().len(), 4);
-    let other = if id.device_name().unwrap() == "rxe0" { "rxe1" } else { "rxe0" };
-    let foreign = QueuePair::builder(domain(other)).build().unwrap();
-    says(&id.start_connect(&foreign, b"").unwrap_err(), InvalidInput, &[other, "one domain for each device"]);
+    let other = if id.device_name().unwrap() == near().device { far() } else { near() };
+    let foreign = QueuePair::builder(other.domain()).build().unwrap();
+    says(
+        &id.start_connect(&foreign, b"").unwrap_err(),
+        InvalidInput,
+        &[&other.device, "one domain for each device"],
+    );
 }
 
 #[test]
 fn no_order_of_drops_blocks() {
     let mut random = fastrand::Rng::with_seed(1);
     for round in 0..24 {
-        let listener = CmId::listening(SERVER).unwrap();
+        let listener = CmId::listening(server_address()).unwrap();
         let (mut client, qp, request) = asking(&listener, b"");
         let mut parts: Vec<Box<dyn Any>> = vec![Box::new(listener.channel().clone())];
         if round % 4 == 0 {

@@ -8,7 +8,7 @@ use safe_rdma::{BufferPool, ReadOnly, ReadWrite, WriteOnly};
 
 use crate::support::*;
 
-fn both_ways(options: Options, test: impl Fn(Connection, Connection)) {
+pub fn both_ways(options: Options, test: impl Fn(Connection, Connection)) {
     for windows in [true, false] {
         println!("windows: {windows}");
         let (client, server) = pair(&options.clone().windows(windows));
@@ -34,6 +34,26 @@ fn the_peer_reads_and_writes_one_loan_after_another() {
             assert_eq!(buffer[0], (round + 1) as u8);
         }
     });
+}
+
+#[test]
+fn settling_frees_the_window_for_the_next_loan_where_windows_are_the_default() {
+    let (client, server) = pair(&options());
+    let (mut buffer, mut keys) = (holding(&client, &[0; 2]), Vec::new());
+    // More loans than a window has keys.
+    for round in 0..if fabric().lends_by_window { 300 } else { 10u16 } {
+        let loan = client.lend(buffer, WriteOnly, b"").unwrap();
+        let target = server.receive().unwrap().loan().unwrap();
+        server.write(holding(&server, &round.to_be_bytes()), target).unwrap();
+        server.settle(target, b"").unwrap();
+        assert_eq!(client.receive().unwrap().settled(), Some(target));
+        buffer = client.reclaim(loan).unwrap();
+        assert_eq!(buffer[..], round.to_be_bytes());
+        keys.push(target.key());
+    }
+    // A key is the index of a window or a region, and a tag of 8 bits.
+    assert_eq!(keys.iter().all(|key| key >> 8 == keys[0] >> 8), fabric().lends_by_window, "{keys:x?}");
+    assert!(keys.windows(2).all(|pair| pair[0] != pair[1]), "{keys:x?}");
 }
 
 #[test]
@@ -94,20 +114,6 @@ fn a_loan_comes_back_with_the_error_when_the_peer_leaves() {
         let rejected = client.reclaim(open).unwrap_err();
         assert_eq!((rejected.kind(), &rejected.into_inner().unwrap()[..]), (Closed, &b"two"[..]));
         assert_eq!(&client.reclaim(settled).unwrap()[..], b"one");
-    });
-}
-
-#[test]
-fn a_bind_that_fails_ends_no_other_request() {
-    // Linux 6.1's Soft-RoCE stalls for good if it resends past a bind.
-    both_ways(options().ack_timeout(BRIEF).retries(0), |client, _server| {
-        let _silence = silence();
-        let loans =
-            [b"one", b"two"].map(|bytes| (client.lend(holding(&client, bytes), ReadOnly, b""), bytes));
-        for (loan, bytes) in loans {
-            let rejected = loan.and_then(|loan| client.reclaim(loan)).unwrap_err();
-            assert_eq!((rejected.kind(), &rejected.into_inner().unwrap()[..]), (ConnectionLost, &bytes[..]));
-        }
     });
 }
 

@@ -1,10 +1,7 @@
-//! The connection manager, and blocking and async connections, on Soft-RoCE in the guest.
+//! The connection manager, and blocking and async connections, on any fabric.
 
 #[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code, reason = "this binary uses a part")]
-#[path = "../failures/guest.rs"]
-mod guest;
 mod support;
 
 mod accepting;
@@ -16,9 +13,9 @@ mod bad_peers;
 #[cfg(feature = "tokio")]
 mod cancelling;
 mod cm;
-mod deaths;
+mod in_guest;
 mod loans;
 mod messages;
-mod other_programs;
 mod resources;
+mod silence;
 mod streams;

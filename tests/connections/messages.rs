@@ -11,8 +11,8 @@ use crate::support::*;
 
 #[test]
 fn every_length_up_to_the_peers_limit_arrives() {
-    let listener = listener(SERVER, &options().message_size(9000));
-    let (client, server) = join(&listener, &from_rxe0(&options().message_size(8)));
+    let listener = listener(server_address(), &options().message_size(9000));
+    let (client, server) = join(&listener, &from_near(&options().message_size(8)));
     assert_eq!((client.max_message_size(), server.max_message_size()), (9000, 8));
     for len in [0, 1, 8, 4096, 4097, 9000] {
         let bytes = pattern(1, len);
@@ -75,7 +75,7 @@ fn both_ends_send_at_once_at_every_depth() {
 
 #[test]
 fn a_sender_wakes_when_another_thread_sees_the_connection_established() {
-    let listener = listener(SERVER, &options().spin(Duration::ZERO).connect_timeout(PATIENCE));
+    let listener = listener(server_address(), &options().spin(Duration::ZERO).connect_timeout(PATIENCE));
     let address = listener.local_addr();
     for _ in 0..10 {
         let client = thread::spawn(move || Connection::connect(address).unwrap().receive().unwrap().to_vec());
@@ -108,27 +108,6 @@ fn closing_and_dropping_deliver_what_was_sent() {
 }
 
 #[test]
-fn a_close_that_cannot_deliver_says_so() {
-    let (client, _server) = pair(&options().ack_timeout(Duration::from_millis(8)));
-    let _silence = silence();
-    client.send_bytes(b"never").unwrap();
-    assert_eq!(client.close().unwrap_err().kind(), ConnectionLost);
-}
-
-#[test]
-fn an_abort_frees_the_buffer_of_a_request_that_timed_out() {
-    let (mut client, server) = pair(&options());
-    let (pool, silence) = (safe_rdma::BufferPool::new(client.domain(), 1, 8).unwrap(), silence());
-    client.set_timeout(BRIEF);
-    assert_eq!(client.send(pool.try_take().unwrap()).unwrap_err().kind(), TimedOut);
-    assert_eq!(pool.available(), 0);
-    client.abort();
-    assert_eq!(pool.available(), 1);
-    drop(silence);
-    server.abort();
-}
-
-#[test]
 fn writes_and_reads_move_a_megabyte() {
     let (client, server) = pair(&options());
     let (first, second) = (pattern(1, 1 << 20), pattern(2, 1 << 20));
@@ -156,24 +135,15 @@ fn a_wrong_key_ends_the_connection_and_returns_the_buffer() {
 
 #[test]
 fn an_idle_connection_uses_no_processor_and_survives_its_probes() {
-    let (client, server) = pair(&options().keepalive(Duration::from_millis(400)));
-    thread::scope(|scope| {
-        for end in [&client, &server, &server] {
-            scope.spawn(|| assert_eq!(&end.receive().unwrap()[..], b"wake"));
-        }
-        is_idle();
-        [&client, &client, &server].iter().for_each(|end| end.send_bytes(b"wake").unwrap());
-    });
-}
-
-#[test]
-fn aborting_wakes_a_thread_that_is_receiving() {
-    let (client, _server) = pair(&options().keepalive(Duration::from_secs(600)));
-    thread::scope(|scope| {
-        let receiver = scope.spawn(|| client.receive().unwrap_err().kind());
-        thread::sleep(Duration::from_millis(200));
-        client.abort();
-        assert_eq!(receiver.join().unwrap(), Closed);
+    alone(|| {
+        let (client, server) = pair(&options().keepalive(Duration::from_millis(400)));
+        thread::scope(|scope| {
+            for end in [&client, &server, &server] {
+                scope.spawn(|| assert_eq!(&end.receive().unwrap()[..], b"wake"));
+            }
+            is_idle();
+            [&client, &client, &server].iter().for_each(|end| end.send_bytes(b"wake").unwrap());
+        });
     });
 }
 
@@ -186,5 +156,23 @@ fn an_answer_names_the_loan_that_it_settles() {
     for (loan, name) in loans.iter().zip([b"a", b"b"]).rev() {
         let answer = client.receive().unwrap();
         assert_eq!((answer.settled(), answer.loan(), &answer[..]), (Some(loan.remote()), None, &name[..]));
+    }
+}
+
+mod in_guest {
+    use super::*;
+
+    /// The wake-up comes from the flush of the receives, which Soft-RoCE does at once. On libmlx5 the queue
+    /// pair can be destroyed first, and then the thread sleeps until its timeout or its next probe.
+    #[test]
+    fn aborting_wakes_a_thread_that_is_receiving() {
+        assert_guest();
+        let (client, _server) = pair(&options().keepalive(Duration::from_secs(600)));
+        thread::scope(|scope| {
+            let receiver = scope.spawn(|| client.receive().unwrap_err().kind());
+            thread::sleep(Duration::from_millis(200));
+            client.abort();
+            assert_eq!(within(PATIENCE / 2, || receiver.join().unwrap()), Closed);
+        });
     }
 }

@@ -1,17 +1,15 @@
 //! Connected ends, and measuring the process.
 
-use std::process::Child;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use safe_rdma::Buffer;
 use safe_rdma::net::{Connection, Listener, Options};
 
-pub use crate::common::{PATIENCE, domain, pattern};
-pub use crate::guest::*;
+pub use crate::common::*;
 
-/// Servers listen on `rxe1`, and clients connect from `rxe0`.
-pub const SERVER: &str = "192.0.2.2:0";
 /// For waits that are meant to run out.
 pub const BRIEF: Duration = Duration::from_millis(100);
 
@@ -20,11 +18,16 @@ pub fn options() -> Options {
     Options::new().timeout(PATIENCE).keepalive(Duration::from_secs(3600))
 }
 
-pub fn from_rxe0(options: &Options) -> Options {
-    options.clone().source("192.0.2.1:0".parse().unwrap())
+/// Servers listen on the far adapter, at any free port.
+pub fn server_address() -> SocketAddr {
+    far().address(0)
 }
 
-pub fn listener(address: &str, options: &Options) -> Listener {
+pub fn from_near(options: &Options) -> Options {
+    options.clone().source(near().address(0))
+}
+
+pub fn listener(address: impl ToSocketAddrs, options: &Options) -> Listener {
     let mut listener = Listener::bind_with(address, options).unwrap();
     listener.set_timeout(PATIENCE);
     listener
@@ -40,7 +43,7 @@ pub fn join(listener: &Listener, client: &Options) -> (Connection, Connection) {
 }
 
 pub fn pair(options: &Options) -> (Connection, Connection) {
-    join(&listener(SERVER, options), &from_rxe0(options))
+    join(&listener(server_address(), options), &from_near(options))
 }
 
 pub fn filled(mut buffer: Buffer, bytes: &[u8]) -> Buffer {
@@ -67,47 +70,34 @@ pub fn within<T>(limit: Duration, action: impl FnOnce() -> T) -> T {
     value
 }
 
-/// The processor time that this process has used.
-pub fn processor_time() -> Duration {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+/// The processor time in the `stat` file of a process or a thread.
+fn processor_time(folder: &Path) -> Duration {
+    let stat = fs::read_to_string(folder.join("stat")).unwrap();
     let fields = stat.rsplit(") ").next().unwrap().split(' ');
     Duration::from_millis(
         10 * fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>(),
     )
 }
 
-/// Checks that the process sleeps for most of a second.
+/// The folder in `/proc` of this process's thread with that name.
+fn thread_named(name: &str) -> PathBuf {
+    let mut threads = fs::read_dir("/proc/self/task").unwrap().map(|entry| entry.unwrap().path());
+    let has_name =
+        |folder: &PathBuf| fs::read_to_string(folder.join("comm")).is_ok_and(|own| own.trim() == name);
+    threads.find(has_name).unwrap()
+}
+
+/// Checks that the program sleeps for most of a second.
 pub fn is_idle() {
+    assert!(is_alone(), "other tests use the processor too: use `alone`");
+    let adapter = fabric().adapter_thread.map(thread_named);
+    let by_adapter = || adapter.as_deref().map_or(Duration::ZERO, processor_time);
+    let by_program = || processor_time(Path::new("/proc/self")).saturating_sub(by_adapter());
     thread::sleep(BRIEF);
-    let before = processor_time();
+    let before = by_program();
     thread::sleep(Duration::from_secs(1));
-    let used = processor_time() - before;
+    let used = by_program().saturating_sub(before);
     assert!(used < Duration::from_millis(100), "{used:?} of processor time in an idle second");
-}
-
-/// Drops every packet between `rxe0` and `rxe1`.
-pub fn silence() -> Change {
-    change(
-        "for end in net0 net1; do tc qdisc add dev $end root netem loss 100%; done",
-        "for end in net0 net1; do tc qdisc delete dev $end root; done",
-    )
-}
-
-/// A process that is killed when this is dropped.
-pub struct Running(pub Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        self.0.wait().unwrap();
-    }
-}
-
-pub fn until_listening(port: u16) {
-    eventually("the server listens", || {
-        let ids = sh("rdma resource show cm_id");
-        ids.lines().any(|id| id.contains("LISTEN") && id.contains(&format!(":{port} ")))
-    });
 }
 
 #[cfg(feature = "tokio")]
@@ -118,7 +108,8 @@ pub mod on_tokio {
     use super::*;
 
     pub async fn pair(options: &Options) -> (Connection, Connection) {
-        let (listener, client) = (Listener::bind_with(SERVER, options).await.unwrap(), from_rxe0(options));
+        let (listener, client) =
+            (Listener::bind_with(server_address(), options).await.unwrap(), from_near(options));
         tokio::try_join!(Connection::connect_with(listener.local_addr(), &client), listener.accept()).unwrap()
     }
 

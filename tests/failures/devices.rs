@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use safe_rdma::ErrorKind::*;
 use safe_rdma::{CompletionChannel, Context, Device};
 
-use crate::guest::*;
+use crate::common::*;
 
 #[test]
 fn an_unreadable_node_is_named_at_once() {

@@ -10,7 +10,6 @@ use std::time::Duration;
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::guest::*;
 use crate::requests::failed;
 
 fn netem(rule: &str) -> Change {

@@ -7,7 +7,6 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::guest::*;
 use crate::requests::{failed, impatient};
 
 /// Brings both ends up. Taking one down forgets the neighbours.

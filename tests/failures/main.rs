@@ -4,7 +4,6 @@
 mod common;
 mod devices;
 mod faults;
-mod guest;
 mod links;
 mod memory;
 mod requests;

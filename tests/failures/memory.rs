@@ -6,7 +6,6 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::guest::*;
 
 const MIB: u64 = 1 << 20;
 

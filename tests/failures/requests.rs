@@ -6,7 +6,6 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::guest::*;
 
 /// Checks that `done` failed with `status`, and says `parts`.
 #[track_caller]

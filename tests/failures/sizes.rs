@@ -3,7 +3,6 @@
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::guest::*;
 
 /// Asks `make` for too much, then for the limit that it names, and returns that.
 #[track_caller]

@@ -1,12 +1,15 @@
-//! With `write_bw` on both ends.
+//! `write_bw` with no other process.
 
 use std::fs;
 
+use crate::common::near;
 use crate::running::*;
 
 #[test]
 fn a_sweep_is_verified_printed_and_drawn() {
-    let ended = run("write_bw --loopback -a -n 2 --verify --plot /tmp/sweep.svg");
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("sweep.svg");
+    let ended = run(&format!("write_bw --loopback -a -n 2 --verify --plot {}", plot.display()));
     let rows = ended.succeeded().rows();
     assert!(rows.iter().map(|row| row[0]).eq((1..=23).map(|power| f64::from(1 << power))));
     assert!(
@@ -14,7 +17,7 @@ fn a_sweep_is_verified_printed_and_drawn() {
     );
     assert!(ended.stdout.contains("BW average[MiB/s]") && ended.stdout.contains("Verified"));
     assert_eq!(ended.stderr, "");
-    let plot = fs::read_to_string("/tmp/sweep.svg").unwrap();
+    let plot = fs::read_to_string(plot).unwrap();
     assert_eq!(plot.matches("<circle").count(), 2 * 23);
 }
 
@@ -28,6 +31,7 @@ fn every_way_of_posting_delivers_the_bytes() {
         ("-s 8KiB -n 10 -q 4 -b", 8192, 40, 10),
         ("-s 200 -I 200 -n 96 -l 32", 200, 96, 32),
         ("-s 201 -I 200 -n 96 -l 12 -Q 3 -q 2 -N", 201, 192, 3),
+        ("-s 4K -n 20 -R", 4096, 20, 20),
         ("-s 0.5K -n 50 -R -q 2 -b", 512, 100, 50),
     ] {
         let report = run(&format!("write_bw --loopback --verify --json {flags}")).succeeded().json();
@@ -44,28 +48,39 @@ fn every_way_of_posting_delivers_the_bytes() {
 }
 
 #[test]
-fn the_server_is_found_by_name_and_by_either_family() {
-    for (flags, host) in
-        [("", "localhost"), ("", "[::1]"), ("", "2001:DB8::1"), ("-R", "node0"), ("-R", "2001:db8::1")]
-    {
-        let line = format!("write_bw -s 1K -n 5 --verify {flags}");
-        let [server, client] = pair(&line, &format!("{line} {host}")).map(|end| end.succeeded().rows());
-        assert_eq!((server.len(), server[0][1]), (1, client[0][1]));
-    }
-}
-
-#[test]
-fn the_server_takes_a_gid_of_the_clients_family() {
-    for end in pair("write_bw -d rxe0 -n 5", "write_bw -d rxe1 -x 2 -n 5 --verify node0") {
-        assert!(end.succeeded().stdout.contains("Verified"));
-    }
-}
-
-#[test]
 fn a_healthy_run_outlasts_the_timeout() {
     let running = ["", "-R"]
         .map(|way| start(&format!("write_bw --loopback -D 4 -s 1K -Q 16 -t 32 --timeout 2.5 {way}")));
     for running in running {
         assert!(running.end().succeeded().rows()[0][1] > 0.0);
+    }
+}
+
+#[test]
+fn bad_flags_get_one_line() {
+    for (flags, text) in [
+        ("--fast", "unexpected argument '--fast'"),
+        ("-s 0", "expected a size"),
+        ("-s 12Q", "expected a size"),
+        ("-s 99999999999999999999G", "expected a size"),
+        ("-n 0", "--iters"),
+        ("-m 1500", "expected 256, 512"),
+        ("-D nan", "expected seconds"),
+        ("-a -D 1", "cannot be used with"),
+        ("-l 3 -n 10", "-n 10 is not a multiple of -l 3"),
+        ("-l 200 -n 200", "more than -t 128"),
+        ("-l 10 -Q 4", "not a multiple of -Q 4"),
+        ("-I 4000", "inline size"),
+        ("-d mlx\x1b[2J", "mlx"),
+        (&format!("-d {} -i 2", near().device), "its only port is 1"),
+        ("-x 200", "GID 200"),
+        ("--plot /missing/plot.svg", "cannot write"),
+        ("--plot plot.png", "must end in .svg"),
+        ("host:18515", "give the port with -p"),
+        ("--loopback host", "cannot be used with"),
+        (&format!("{} -p 9 --timeout 1 -R", near().host), "listen"),
+        ("--timeout 0.1 -R", "no client came within 100ms"),
+    ] {
+        assert_eq!(run(&format!("write_bw {flags}")).failed_with(text).stdout, "");
     }
 }

@@ -1,7 +1,9 @@
 //! `write_bw`, run as a user runs it.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod alone;
-mod failures;
+mod in_guest;
 mod peak;
-mod perftest;
 mod running;

@@ -1,4 +1,4 @@
-//! Starting programs in the guest, and looking at how they end. The ping-pong tests use it too.
+//! Starting programs, and looking at how they end. The ping-pong tests use it too.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::fs::{self, File};
@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::common::assert_guest;
 
 /// Long enough for an emulated guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -61,6 +63,7 @@ pub fn run(line: &str) -> Ended {
 
 /// Starts a server on a new port, and returns once it listens.
 pub fn serve(line: &str) -> (Running, u16) {
+    assert_guest();
     let port = port();
     let mut server = start(&format!("{line} -p {port}"));
     eventually(line, || {
@@ -159,7 +162,7 @@ pub fn with_memlock(bytes: usize) -> String {
 
 /// An address of this machine on an interface without an RDMA device.
 pub fn address_without_rdma() -> &'static str {
-    assert!(std::env::var_os("RDMA_LAB_GUEST").is_some(), "this test changes the system");
+    assert_guest();
     for step in ["link add plain0 type dummy", "address add 198.51.100.1/24 dev plain0", "link set plain0 up"]
     {
         run(&format!("ip {step}")).succeeded();

@@ -134,7 +134,7 @@ fn no_receive_allocates() {
 #[test]
 fn no_datagram_allocates() {
     on_both_paths(|path| {
-        let domain = domain("rxe0");
+        let domain = near().domain();
         let queue = queue(&domain, 16);
         let builder = builder(&domain, path).send_depth(2).receive_depth(2).completion_queue(&queue);
         let mut qp = builder.build_connectionless().unwrap();
@@ -156,7 +156,7 @@ fn no_datagram_allocates() {
 #[test]
 fn no_shared_receive_allocates() {
     on_both_paths(|path| {
-        let domain = domain("rxe0");
+        let domain = near().domain();
         let shared = std::sync::Arc::new(SharedReceiveQueue::new(&domain, 2).unwrap());
         let [sends, receives] = [(); 2].map(|()| queue(&domain, 128));
         let (mut a, _b) = reliable(

@@ -85,7 +85,7 @@ fn buf_and_buf_mut_frame_a_message() {
 
 #[test]
 fn a_buffer_never_grows_past_its_capacity() {
-    let mut front = holding(&domain("rxe0"), b"abcdefgh");
+    let mut front = holding(&near().domain(), b"abcdefgh");
     let back = front.split_off(4).unwrap();
     fails(front.extend_from_slice(b"!"), LimitExceeded, "length");
     fails(front.set_len(5), LimitExceeded, "length");
@@ -122,7 +122,7 @@ fn one_part_is_in_flight_while_the_program_writes_the_other() {
 
 #[test]
 fn parts_never_overlap_whatever_is_done_to_them() {
-    let pool = BufferPool::new(domain("rxe0"), 1, 200).unwrap();
+    let pool = BufferPool::new(near().domain(), 1, 200).unwrap();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         // Neighbours in order, each with what it must hold.
@@ -163,7 +163,7 @@ fn parts_never_overlap_whatever_is_done_to_them() {
 
 #[test]
 fn exposed_memory_copies_at_every_alignment() {
-    let mut exposed = holding(&domain("rxe0"), &[0; 32]).expose(ReadWrite).unwrap();
+    let mut exposed = holding(&near().domain(), &[0; 32]).expose(ReadWrite).unwrap();
     let (mut model, mut copy) = ([0; 32], [0; 32]);
     for (offset, len) in (0..9).flat_map(|offset| (0..24).map(move |len| (offset, len))) {
         let bytes = pattern((offset + 9 * len) as u8, len);

@@ -13,7 +13,7 @@ const ENDPOINT: [u8; 40] = [
     1, 255, 255, 255, 3, 9, 9, 1,
     0, 0x11, 0x12, 0x13, 0, 0x21, 0x22, 0x23, 0x31, 0x32, 0x33, 0x34,
     0x41, 0x42, 0, 0,
-    0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 192, 0, 2, 1,
+    0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 203, 0, 113, 1,
 ];
 
 fn changed<const N: usize>(mut bytes: [u8; N], at: usize, new: &[u8]) -> [u8; N] {
@@ -31,7 +31,7 @@ fn a_remote_slice_has_these_bytes() {
 fn an_endpoint_has_these_bytes() {
     let endpoint =
         (Endpoint::new(0x11_1213, 0x21_2223).unwrap().with_queue_key(0x3132_3334).with_lid(0x4142))
-            .with_gid("192.0.2.1".parse().unwrap())
+            .with_gid("203.0.113.1".parse().unwrap())
             .with_mtu(Mtu::new(1024).unwrap())
             .with_read_depth(9);
     assert_eq!((endpoint.to_bytes(), Endpoint::from_bytes(&ENDPOINT).unwrap()), (ENDPOINT, endpoint));
@@ -39,12 +39,16 @@ fn an_endpoint_has_these_bytes() {
 
 #[test]
 fn the_endpoint_of_a_queue_pair_also_tells_its_transport_fabric_and_partition() {
-    let qp = QueuePair::builder(domain("rxe0")).build().unwrap();
+    let qp = QueuePair::builder(near().domain()).build().unwrap();
     let endpoint = qp.endpoint().unwrap();
-    let expected = changed(ENDPOINT, 1, &[2, 2, 2, 5, 16, 16, 1]);
+    let [link_layer, gid_type, global] =
+        if fabric().link_layer == LinkLayer::INFINIBAND { [1, 0, 0] } else { [2, 2, 1] };
+    let expected = changed(ENDPOINT, 1, &[2, link_layer, gid_type, 5, 16, 16, global]);
     let expected = changed(expected, 8, &qp.number().to_be_bytes());
     let expected = changed(expected, 12, &endpoint.sequence_number().to_be_bytes());
     let expected = changed(expected, 16, &[0x11, 0x11, 0x11, 0x11, 0, 0, 0xff, 0xff]);
+    let expected = changed(expected, 20, &near().port().lid().to_be_bytes());
+    let expected = changed(expected, 24, &fabric().gid_pairs()[0][0].gid.to_bytes());
     assert_eq!((endpoint.to_bytes(), Endpoint::from_bytes(&expected).unwrap()), (expected, endpoint));
 }
 

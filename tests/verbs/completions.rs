@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn one_queue_serves_many_queue_pairs_by_key() {
     on_both_paths(|path| {
-        let domain = domain("rxe0");
+        let domain = near().domain();
         let queue = queue(&domain, 8 * 5);
         let end =
             |key| builder(&domain, path).key(key).send_depth(2).receive_depth(2).completion_queue(&queue);
@@ -44,7 +44,7 @@ fn one_queue_serves_many_queue_pairs_by_key() {
 #[test]
 fn waiting_on_one_queue_pair_leaves_the_completions_of_others() {
     on_both_paths(|path| {
-        let domain = domain("rxe0");
+        let domain = near().domain();
         let queue = queue(&domain, 256);
         let end = |key| builder(&domain, path).key(key).completion_queue(&queue);
         let (mut a, mut b) = reliable(end(0), end(1));
@@ -75,6 +75,29 @@ fn what_a_poll_did_not_consume_stays_for_the_next() {
             assert_eq!((done.tag(), done.outcome()), (tag, Outcome::Done));
         }
         assert_eq!(queue.poll(&mut scratch).unwrap().len(), 0);
+    });
+}
+
+#[test]
+fn completions_have_timestamps_where_the_adapter_has_a_clock() {
+    let stamped = fabric().features.contains(Features::TIMESTAMPS);
+    on_both_paths(|path| {
+        let domain = near().domain();
+        let queue: Queue =
+            CompletionQueue::builder(context(&domain), 128).timestamps(stamped).build().unwrap().into();
+        let (mut a, mut b) =
+            reliable(builder(&domain, path).completion_queue(&queue), builder(&domain, path));
+        let times = [b"one", b"two"].map(|bytes| {
+            a.post_receive(Receive::new(empty(&domain, 3))).unwrap();
+            b.post(Message::new(bytes).immediate(7)).unwrap();
+            let [completion] = completions(&queue);
+            let time = completion.timestamp();
+            let done = a.complete(completion).unwrap().next().unwrap();
+            assert_eq!(done.immediate(), Some(7));
+            assert_eq!(&done.finish().unwrap()[..], bytes);
+            time
+        });
+        assert_eq!((times[0].is_some(), times[0] < times[1]), (stamped, stamped), "{times:?}");
     });
 }
 
@@ -200,7 +223,7 @@ fn a_sleeping_wait_wakes_for_a_late_message() {
 #[test]
 fn a_queue_is_never_promised_more_than_it_holds_and_can_be_resized() {
     on_both_paths(|path| {
-        let [here, there] = ["rxe0", "rxe1"].map(domain);
+        let [here, there] = both_domains();
         let queue = queue(&here, 9);
         let small = || builder(&here, path).send_depth(4).receive_depth(4).completion_queue(&queue);
         let (mut a, mut b) = reliable(small(), builder(&there, path));
@@ -226,7 +249,7 @@ fn a_queue_is_never_promised_more_than_it_holds_and_can_be_resized() {
 #[test]
 fn queue_pairs_that_die_with_a_full_queue_do_not_overrun_it() {
     on_both_paths(|path| {
-        let domain = domain("rxe0");
+        let domain = near().domain();
         let (queue, events) = (queue(&domain, 7), AsyncEvents::new(domain.context()).unwrap());
         for _ in 0..10 {
             let small = builder(&domain, path).send_depth(1).receive_depth(5).completion_queue(&queue);

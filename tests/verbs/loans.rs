@@ -5,8 +5,8 @@ use safe_rdma::*;
 use crate::common::*;
 use crate::support::*;
 
-/// The window that a key belongs to. Soft-RoCE numbers new windows upwards, so the same index means
-/// that none was allocated.
+/// The window that a key belongs to. Soft-RoCE and the stand-in number new windows upwards, so the
+/// same index means that none was allocated.
 fn index(loan: &Loan) -> u32 {
     loan.remote().key() >> 8
 }
@@ -31,6 +31,20 @@ fn assert_not_believed(a: &mut End, b: &mut End, loan: Loan, proof: &Done) {
     assert_eq!(b.next().outcome(), Outcome::Failed(Status::REMOTE_ACCESS));
     assert_eq!(&buffer[..], b"....");
     assert_ne!(index(&a.qp.lend(buffer, WriteOnly).unwrap()), window);
+}
+
+#[test]
+fn a_loan_uses_a_window_by_default_where_windows_are_sound() {
+    on_both_paths(|path| {
+        let (mut a, mut b) = connected(path);
+        let buffer = a.holding(b"....");
+        let loan = bound(&mut a, buffer, WriteOnly);
+        assert_eq!(loan.is_window(), fabric().lends_by_window);
+        b.qp.post(Write::new(b"lent", loan.remote())).unwrap();
+        b.next().check().unwrap();
+        let proof = ended_here(&mut a, &loan);
+        assert_eq!(&a.qp.reclaim(loan, &proof).unwrap()[..], b"lent");
+    });
 }
 
 #[test]

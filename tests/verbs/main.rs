@@ -1,18 +1,18 @@
-//! The verbs layer on Soft-RoCE: real transfers, whose bytes are compared.
+//! The verbs layer on any fabric: real transfers, whose bytes are compared.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod support;
 
+mod addressing;
 mod allocations;
 mod buffers;
 mod byte_forms;
 mod completions;
-mod events;
+mod in_guest;
 mod isolation;
 mod lists;
 mod loans;
-mod pingpong;
 mod pools;
 mod promises;
 mod refusals;

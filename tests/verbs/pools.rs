@@ -34,7 +34,7 @@ fn pages(pool: &BufferPool) -> String {
 
 #[test]
 fn buffers_are_zeroed_aligned_and_apart() {
-    let domain = domain("rxe0");
+    let domain = near().domain();
     for alignment in [1, 64, 4096, 1 << 16, 2 << 20] {
         let pool =
             BufferPool::with_options(&domain, 2, 100, &MemoryOptions::new().alignment(alignment)).unwrap();
@@ -71,22 +71,6 @@ fn aligned_buffers_go_between_the_wire_and_a_direct_file() {
 }
 
 #[test]
-fn huge_pages_work_once_they_are_reserved() {
-    assert_guest();
-    let (mut a, b) = connected(PostingPath::Extended);
-    let huge = |domain| BufferPool::with_options(domain, 2, 20_000, &MemoryOptions::new().huge_pages(true));
-    let domain = a.domain.clone();
-    fails(huge(&domain), ErrorKind::OutOfResources, "vm.nr_hugepages");
-    fs::write("/proc/sys/vm/nr_hugepages", "1").unwrap();
-    for _ in 0..2 {
-        let pool = huge(&domain).unwrap();
-        assert!(pages(&pool).contains("kernelpagesize_kB=2048"), "{}", pages(&pool));
-        round_trip(&mut a, &b, &pool);
-    }
-    fs::write("/proc/sys/vm/nr_hugepages", "0").unwrap();
-}
-
-#[test]
 fn pages_come_from_the_node_that_was_asked_for() {
     let (mut a, b) = connected(PostingPath::Classic);
     let on_node = |node| BufferPool::with_options(&a.domain, 2, 8192, &MemoryOptions::new().numa_node(node));
@@ -108,7 +92,7 @@ fn a_buffer_outlives_its_pool() {
 
 #[test]
 fn threads_never_share_a_buffer_and_never_miss_a_return() {
-    let pool = BufferPool::new(domain("rxe0"), 2, 64).unwrap();
+    let pool = BufferPool::new(near().domain(), 2, 64).unwrap();
     thread::scope(|scope| {
         for mark in 0..5 {
             let pool = pool.clone();
@@ -128,7 +112,7 @@ fn threads_never_share_a_buffer_and_never_miss_a_return() {
 
 #[test]
 fn a_pool_with_a_buffer_for_each_taker_is_never_empty() {
-    let pool = BufferPool::new(domain("rxe0"), 3, 1).unwrap();
+    let pool = BufferPool::new(near().domain(), 3, 1).unwrap();
     let (sender, receiver) = std::sync::mpsc::sync_channel(0);
     thread::scope(|scope| {
         // Each of the three threads holds at most one buffer.
@@ -142,7 +126,7 @@ fn a_pool_with_a_buffer_for_each_taker_is_never_empty() {
 
 #[test]
 fn waiting_ends_with_a_return_or_the_timeout() {
-    let pool = BufferPool::new(domain("rxe0"), 1, 8).unwrap();
+    let pool = BufferPool::new(near().domain(), 1, 8).unwrap();
     let buffer = pool.try_take().unwrap();
     fails(pool.take(A_MOMENT), ErrorKind::TimedOut, "all 1 stayed in use");
     thread::spawn(move || {
@@ -161,7 +145,7 @@ fn a_dropped_future_takes_no_wake_up_from_another() {
             self.0.fetch_add(1, SeqCst);
         }
     }
-    let pool = BufferPool::new(domain("rxe0"), 1, 8).unwrap();
+    let pool = BufferPool::new(near().domain(), 1, 8).unwrap();
     let buffer = pool.try_take().unwrap();
     let wakes = Arc::new(Wakes::default());
     let waker = Waker::from(Arc::clone(&wakes));
@@ -177,7 +161,7 @@ fn a_dropped_future_takes_no_wake_up_from_another() {
 fn waiters_are_served_in_order_and_a_dropped_one_passes_its_turn_on() {
     use std::task::{Context, Poll, Waker};
 
-    let pool = BufferPool::new(domain("rxe0"), 1, 64).unwrap();
+    let pool = BufferPool::new(near().domain(), 1, 64).unwrap();
     let held = pool.try_take().unwrap();
     let mut waiters: Vec<_> = (0..3).map(|_| Box::pin(pool.acquire())).collect();
     fn poll(waiter: &mut (impl Future<Output = Buffer> + Unpin)) -> Poll<Buffer> {
@@ -190,4 +174,25 @@ fn waiters_are_served_in_order_and_a_dropped_one_passes_its_turn_on() {
     assert!(poll(&mut waiters[1]).is_pending());
     assert!(poll(&mut waiters[0]).is_ready());
     assert!(poll(&mut waiters[1]).is_ready());
+}
+
+mod in_guest {
+    use super::*;
+
+    #[test]
+    fn huge_pages_work_once_they_are_reserved() {
+        assert_guest();
+        let (mut a, b) = connected(PostingPath::Extended);
+        let huge =
+            |domain| BufferPool::with_options(domain, 2, 20_000, &MemoryOptions::new().huge_pages(true));
+        let domain = a.domain.clone();
+        fails(huge(&domain), ErrorKind::OutOfResources, "vm.nr_hugepages");
+        fs::write("/proc/sys/vm/nr_hugepages", "1").unwrap();
+        for _ in 0..2 {
+            let pool = huge(&domain).unwrap();
+            assert!(pages(&pool).contains("kernelpagesize_kB=2048"), "{}", pages(&pool));
+            round_trip(&mut a, &b, &pool);
+        }
+        fs::write("/proc/sys/vm/nr_hugepages", "0").unwrap();
+    }
 }

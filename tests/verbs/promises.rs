@@ -69,41 +69,45 @@ fn a_source_that_the_program_dropped_is_still_sent() {
 
 #[test]
 fn every_order_of_dropping_frees_everything_and_nothing_early() {
-    let mut random = fastrand::Rng::with_seed(5);
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    let before = descriptors();
-    for path in [PostingPath::Extended, PostingPath::Classic].repeat(12) {
-        let domain = domain("rxe0");
-        let channel = std::sync::Arc::new(CompletionChannel::new(context(&domain)).unwrap());
-        let queue: Queue =
-            CompletionQueue::builder(context(&domain), 128).channel(&channel).build().unwrap().into();
-        let (mut a, b) = reliable(builder(&domain, path).completion_queue(&queue), builder(&domain, path));
-        let [(lent, w0), (shared, w1), (sent, w2), (sink, w3)] = [(); 4].map(|()| watched(&domain, b"bytes"));
-        let (loan, frozen) = (a.lend(lent, ReadWrite).unwrap(), shared.freeze());
-        a.post(Bind::new(&loan)).unwrap();
-        a.post(Message::new(&frozen)).unwrap();
-        a.post(Message::new(sent)).unwrap();
-        a.post_receive(Receive::new(sink)).unwrap();
-        let (send, receive) = a.split();
-        let mut things: Vec<(bool, Box<dyn Any>)> = vec![(true, Box::new(send)), (true, Box::new(receive))];
-        let others: [Box<dyn Any>; 6] = [
-            Box::new(domain),
-            Box::new(channel),
-            Box::new(queue),
-            Box::new(b),
-            Box::new(loan),
-            Box::new(frozen),
-        ];
-        things.extend(others.map(|thing| (false, thing)));
-        random.shuffle(&mut things);
-        let watches = [w0, w1, w2, w3];
-        while things.pop().is_some() {
-            let alive = things.iter().any(|(half, _)| *half);
-            assert!(!alive || !watches.iter().any(Watch::freed));
+    alone(|| {
+        let mut random = fastrand::Rng::with_seed(5);
+        let before = descriptors();
+        for path in [PostingPath::Extended, PostingPath::Classic].repeat(12) {
+            let domain = near().domain();
+            let channel = std::sync::Arc::new(CompletionChannel::new(context(&domain)).unwrap());
+            let queue: Queue =
+                CompletionQueue::builder(context(&domain), 128).channel(&channel).build().unwrap().into();
+            let (mut a, b) =
+                reliable(builder(&domain, path).completion_queue(&queue), builder(&domain, path));
+            let [(lent, w0), (shared, w1), (sent, w2), (sink, w3)] =
+                [(); 4].map(|()| watched(&domain, b"bytes"));
+            let (loan, frozen) = (a.lend(lent, ReadWrite).unwrap(), shared.freeze());
+            a.post(Bind::new(&loan)).unwrap();
+            a.post(Message::new(&frozen)).unwrap();
+            a.post(Message::new(sent)).unwrap();
+            a.post_receive(Receive::new(sink)).unwrap();
+            let (send, receive) = a.split();
+            let mut things: Vec<(bool, Box<dyn Any>)> =
+                vec![(true, Box::new(send)), (true, Box::new(receive))];
+            let others: [Box<dyn Any>; 6] = [
+                Box::new(domain),
+                Box::new(channel),
+                Box::new(queue),
+                Box::new(b),
+                Box::new(loan),
+                Box::new(frozen),
+            ];
+            things.extend(others.map(|thing| (false, thing)));
+            random.shuffle(&mut things);
+            let watches = [w0, w1, w2, w3];
+            while things.pop().is_some() {
+                let alive = things.iter().any(|(half, _)| *half);
+                assert!(!alive || !watches.iter().any(Watch::freed));
+            }
+            assert!(watches.iter().all(Watch::freed));
+            assert_eq!(descriptors(), before);
         }
-        assert!(watches.iter().all(Watch::freed));
-        assert_eq!(descriptors(), before);
-    }
+    });
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_bad_request_gives_its_buffers_back_and_the_queue_goes_on() {
 
 #[test]
 fn a_datagram_is_limited_by_the_mtu_that_was_asked_for() {
-    let domain = domain("rxe0");
+    let domain = near().domain();
     let mut qp = QueuePair::builder(&domain).mtu(Mtu::new(256).unwrap()).build_connectionless().unwrap();
     let address = qp.address(&qp.endpoint().unwrap()).unwrap();
     let (error, buffer) =
@@ -112,25 +112,32 @@ fn results_that_pile_up_are_not_overwritten() {
 }
 
 #[test]
-fn what_soft_roce_lacks_is_named() {
-    let domain = domain("rxe0");
-    let features = domain.context().capabilities().features;
-    assert_eq!(
-        features,
-        Features::ATOMICS | Features::WINDOWS | Features::SHARED_RECEIVE_QUEUES | Features::MULTICAST
+fn what_the_adapter_lacks_is_named() {
+    #[track_caller]
+    fn needs<T: std::fmt::Debug>(feature: Features, name: &str, result: Result<T>) {
+        if fabric().features.contains(feature) {
+            result.unwrap();
+        } else {
+            fails(result, Unsupported, name);
+        }
+    }
+    let domain = near().domain();
+    assert_eq!(domain.context().capabilities().features, fabric().features);
+    let (paging, on_demand) = (Features::ON_DEMAND_PAGING, MemoryOptions::new().on_demand(true));
+    needs(paging, "on-demand paging", MemoryRegion::with_options(&domain, 4096, &on_demand));
+    needs(paging, "on-demand paging", BufferPool::with_options(&domain, 1, 4096, &on_demand));
+    needs(
+        Features::TIMESTAMPS,
+        "timestamps",
+        CompletionQueue::builder(domain.context(), 8).timestamps(true).build(),
     );
-    let on_demand = MemoryOptions::new().on_demand(true);
-    fails(MemoryRegion::with_options(&domain, 4096, &on_demand), Unsupported, "on-demand paging");
-    fails(BufferPool::with_options(&domain, 1, 4096, &on_demand), Unsupported, "on-demand paging");
-    fails(CompletionQueue::builder(domain.context(), 8).timestamps(true).build(), Unsupported, "timestamps");
-    let file = tempfile::tempfile().unwrap();
-    fails(DeviceMemory::new(&domain, &file, 0, 4096), Unsupported, "rxe0");
-    fails(DeviceMemory::exposed(&domain, &file, 0, 4096, ReadWrite), Unsupported, "dma-buf");
+    let mut qp = QueuePair::builder(&domain).build_connectionless().unwrap();
+    needs(Features::MULTICAST, "multicast", qp.join("ff0e::1234".parse().unwrap(), 0));
 }
 
 #[test]
 fn sizes_and_options_out_of_range_are_refused() {
-    let domain = domain("rxe0");
+    let domain = near().domain();
     let aligned =
         |alignment| MemoryRegion::with_options(&domain, 1, &MemoryOptions::new().alignment(alignment));
     fails(aligned(0), InvalidInput, "power of two");
@@ -148,4 +155,17 @@ fn sizes_and_options_out_of_range_are_refused() {
     );
     let owner = refused(MemoryRegion::from_owner(&domain, Vec::with_capacity(9)), InvalidInput, "at least 1");
     assert_eq!(owner.capacity(), 9);
+}
+
+mod in_guest {
+    use super::*;
+
+    #[test]
+    fn a_driver_without_dma_buf_is_named() {
+        assert_guest();
+        let domain = near().domain();
+        let file = tempfile::tempfile().unwrap();
+        fails(DeviceMemory::new(&domain, &file, 0, 4096), Unsupported, &near().device);
+        fails(DeviceMemory::exposed(&domain, &file, 0, 4096, ReadWrite), Unsupported, "dma-buf");
+    }
 }

@@ -21,7 +21,7 @@ struct Server {
 
 impl Server {
     fn new(path: PostingPath) -> Self {
-        let [domain, clients] = ["rxe0", "rxe1"].map(domain);
+        let [domain, clients] = both_domains();
         let shared = Arc::new(SharedReceiveQueue::builder(&domain, DEPTH).key(KEY).build().unwrap());
         let (queue, pool) = (queue(&domain, 32), BufferPool::new(&domain, DEPTH, 64).unwrap());
         let server = Self { path, domain, clients, queue, shared, pool };

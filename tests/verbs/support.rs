@@ -16,10 +16,6 @@ pub type Queue = Arc<CompletionQueue<'static>>;
 pub type Builder = QueuePairBuilder<'static>;
 pub type Datagrams = QueuePair<'static, Connectionless>;
 
-pub fn assert_guest() {
-    assert!(std::env::var_os("RDMA_LAB_GUEST").is_some(), "this test changes the system");
-}
-
 pub fn context(domain: &Domain) -> Arc<Context> {
     Arc::new(domain.context().clone())
 }
@@ -138,4 +134,13 @@ pub fn is_readable(fd: &impl std::os::fd::AsFd, timeout: Duration) -> bool {
     let mut entry = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer and the count describe one live entry.
     unsafe { libc::poll(&mut entry, 1, timeout.as_millis() as i32) == 1 }
+}
+
+/// A datagram queue pair with four receives posted.
+pub fn listening(domain: &Domain, builder: Builder) -> Datagrams {
+    let mut qp = builder.build_connectionless().unwrap();
+    for _ in 0..4 {
+        qp.post_receive(Receive::new(empty(domain, 4096))).unwrap();
+    }
+    qp
 }

@@ -195,7 +195,7 @@ fn one_window_serves_many_loans() {
 #[test]
 fn a_datagram_can_be_answered() {
     on_both_paths(|path| {
-        let [(mut a, a_domain), (mut b, b_domain)] = ["rxe0", "rxe1"].map(domain).map(|domain| {
+        let [(mut a, a_domain), (mut b, b_domain)] = both_domains().map(|domain| {
             (QueuePair::builder(&domain).posting_path(path).build_connectionless().unwrap(), domain)
         });
         a.post_receive(Receive::new(Buffer::with_capacity(&a_domain, 4).unwrap())).unwrap();
@@ -203,7 +203,9 @@ fn a_datagram_can_be_answered() {
         a.post(Datagram::new(b"ping", &a.address(&b.endpoint().unwrap()).unwrap())).unwrap();
         let done = b.wait(PATIENCE).unwrap();
         let sender = *done.sender().unwrap();
-        assert_eq!((sender.number(), sender.gid()), (a.number(), Some(a.endpoint().unwrap().gid())));
+        // On InfiniBand it has no global route header, and the LID names the port.
+        let gid = (fabric().link_layer == LinkLayer::ETHERNET).then(|| a.endpoint().unwrap().gid());
+        assert_eq!((sender.number(), sender.gid(), sender.lid()), (a.number(), gid, near().port().lid()));
         assert_eq!(&done.finish().unwrap()[..], b"ping");
         b.post(Datagram::new(b"pong", &b.address_of(&sender).unwrap())).unwrap();
         let answer = std::iter::repeat_with(|| a.wait(PATIENCE).unwrap()).find(Done::is_receive).unwrap();

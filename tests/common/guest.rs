@@ -1,20 +1,30 @@
 //! Breaking the guest, mending it, and running a test as someone else.
 
+use std::any::Any;
 use std::process::Command;
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
-use safe_rdma::{Error, ErrorKind};
-
-use crate::common::PATIENCE;
+use super::assert_passes;
 
 const CHILD: &str = "FAILURES_CHILD";
 /// A command prefix that gives up root.
 pub const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
+/// An address on the adapters' network that nobody has.
+pub const ABSENT_NEIGHBOUR: &str = "192.0.2.77";
+
+pub fn is_guest() -> bool {
+    env::var_os("RDMA_LAB_GUEST").is_some_and(|value| value == "1")
+}
+
+/// The first line of each test in a module called `in_guest`.
+#[track_caller]
+pub fn assert_guest() {
+    assert!(is_guest(), "this test needs rdma-lab's guest: elsewhere, leave it out with `--skip in_guest`");
+}
 
 /// A shell that runs `script`, which may change the system.
 pub fn shell(script: &str) -> Command {
-    assert!(env::var_os("RDMA_LAB_GUEST").is_some(), "this test changes the system: run it in the guest");
+    assert_guest();
     let mut command = Command::new("sh");
     command.args(["-ec", script]);
     command
@@ -62,38 +72,7 @@ pub fn in_child(prefix: &str, body: impl FnOnce()) {
     if is_child() {
         return body();
     }
-    let output = this_test(prefix).output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    println!("{text}");
-    assert!(output.status.success() && text.contains(" 1 passed"), "the child failed");
-}
-
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "still waiting until {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
-}
-
-#[track_caller]
-pub fn contains(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in: {text}");
-    }
-}
-
-/// Checks an error's kind, and that its text has each of `parts`.
-#[track_caller]
-pub fn says(error: &Error, kind: ErrorKind, parts: &[&str]) {
-    println!("{error}");
-    assert_eq!(error.kind(), kind, "{error}");
-    contains(&error.to_string(), parts);
-}
-
-/// What was asked, the limit, and what is in use.
-pub fn numbers(error: &Error) -> [Option<u64>; 3] {
-    [error.asked(), error.limit(), error.in_use()]
+    assert_passes(&mut this_test(prefix));
 }
 
 /// Limits a new cgroup with this line of `rdma.max`. A child enters it behind [`IN_CGROUP`].
@@ -108,3 +87,21 @@ pub fn cgroup(line: &str) -> Change {
 }
 
 pub const IN_CGROUP: &str = "echo 0 >/sys/fs/cgroup/job/cgroup.procs; exec";
+
+pub fn pinned_kib() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmPin")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+/// This process's pinned memory, and the kernel's objects.
+pub fn objects() -> String {
+    format!("{} KiB pinned\n{}", pinned_kib(), sh("rdma resource"))
+}
+
+pub fn cut_link() -> Box<dyn Any> {
+    Box::new(change(
+        "for end in net0 net1; do tc qdisc add dev $end root netem loss 100%; done",
+        "for end in net0 net1; do tc qdisc delete dev $end root; done",
+    ))
+}

@@ -16,7 +16,7 @@ const ROUNDS: u8 = 5;
 /// What their buffer starts out with.
 const FILL: u8 = 0x7b;
 
-/// One of the programs, as the client, on `rxe1`.
+/// One of the programs, as the client, on the far adapter.
 struct Client {
     child: Child,
     stream: Option<TcpStream>,
@@ -27,7 +27,8 @@ impl Client {
     fn start(program: &str, size: usize) -> (Self, Endpoint) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let arguments = format!("-d rxe1 -g 1 -r 8 -n {ROUNDS} -s {size} -p {port} 127.0.0.1");
+        let (device, index) = (&far().device, far().gid_of(far().ipv4).index);
+        let arguments = format!("-d {device} -g {index} -r 8 -n {ROUNDS} -s {size} -p {port} 127.0.0.1");
         let child = Command::new(program).args(arguments.split(' ')).stdout(Stdio::piped()).spawn().unwrap();
         let mut client = Self { child, stream: None };
         assert!(is_readable(&listener, PATIENCE), "{program} did not connect");
@@ -81,8 +82,9 @@ impl Drop for Client {
 
 #[test]
 fn an_unreliable_end_talks_to_ibv_uc_pingpong() {
+    assert_guest();
     on_both_paths(|path| {
-        let (domain, size) = (domain("rxe0"), 3000);
+        let (domain, size) = (near().domain(), 3000);
         let (client, peer) = Client::start("ibv_uc_pingpong", size);
         let qp = builder(&domain, path).build_unreliable().unwrap();
         let mut qp = qp.connect(&peer.with_mtu(Mtu::new(1024).unwrap())).unwrap();
@@ -93,8 +95,9 @@ fn an_unreliable_end_talks_to_ibv_uc_pingpong() {
 
 #[test]
 fn a_datagram_end_talks_to_ibv_ud_pingpong() {
+    assert_guest();
     on_both_paths(|path| {
-        let (domain, size) = (domain("rxe0"), 1000);
+        let (domain, size) = (near().domain(), 1000);
         let (client, peer) = Client::start("ibv_ud_pingpong", size);
         let mut qp = builder(&domain, path).build_connectionless().unwrap();
         let address = qp.address(&peer).unwrap();

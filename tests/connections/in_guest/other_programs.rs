@@ -6,13 +6,22 @@ use safe_rdma::cm::CmId;
 use safe_rdma::net::Connection;
 use safe_rdma::{Buffer, ErrorKind, Message, ReadWrite, RemoteSlice};
 
+use super::Running;
 use crate::cm::new_pair;
 use crate::support::*;
 
+fn until_listening(port: u16) {
+    eventually("the server listens", || {
+        let ids = sh("rdma resource show cm_id");
+        ids.lines().any(|id| id.contains("LISTEN") && id.contains(&format!(":{port} ")))
+    });
+}
+
 #[test]
 fn a_plain_listener_serves_rdma_client() {
-    let listener = listener("192.0.2.2:7401", &options().plain(true));
-    let client = thread::spawn(|| sh("timeout 30 rdma_client -s 192.0.2.2 -p 7401"));
+    assert_guest();
+    let listener = listener(far().address(7401), &options().plain(true));
+    let client = thread::spawn(|| sh(&format!("timeout 30 rdma_client -s {} -p 7401", far().ipv4)));
     let connection = listener.accept().unwrap();
     assert_eq!(connection.receive().unwrap().len(), 16);
     connection.send_bytes(&[0; 16]).unwrap();
@@ -23,9 +32,10 @@ fn a_plain_listener_serves_rdma_client() {
 
 #[test]
 fn an_id_talks_to_rdma_server() {
-    let server = thread::spawn(|| sh("timeout 30 rdma_server -s 192.0.2.2 -p 7402"));
+    assert_guest();
+    let server = thread::spawn(|| sh(&format!("timeout 30 rdma_server -s {} -p 7402", far().ipv4)));
     until_listening(7402);
-    let mut id = CmId::resolved("192.0.2.2:7402", PATIENCE).unwrap();
+    let mut id = CmId::resolved(far().address(7402), PATIENCE).unwrap();
     let (qp, domain) = new_pair(&id);
     let (mut qp, _) = id.connect(qp, b"", PATIENCE).unwrap();
     qp.post(Message::new(filled(Buffer::with_capacity(&domain, 16).unwrap(), &[0; 16]))).unwrap();
@@ -52,9 +62,10 @@ fn described(mut bytes: &[u8]) -> RemoteSlice {
 
 #[test]
 fn a_plain_listener_serves_rping() {
-    let listener = listener("192.0.2.2:7403", &options().plain(true));
+    assert_guest();
+    let listener = listener(far().address(7403), &options().plain(true));
     // With -V it fails unless it gets back what it offered.
-    let client = thread::spawn(|| sh("timeout 30 rping -c -a 192.0.2.2 -p 7403 -C 3 -V"));
+    let client = thread::spawn(|| sh(&format!("timeout 30 rping -c -a {} -p 7403 -C 3 -V", far().ipv4)));
     let connection = listener.accept().unwrap();
     for round in 0..3 {
         let source = described(&connection.receive().unwrap());
@@ -70,9 +81,10 @@ fn a_plain_listener_serves_rping() {
 
 #[test]
 fn a_plain_connection_is_served_by_rping() {
-    let _server = Running(shell("exec rping -s -a 192.0.2.2 -p 7404").spawn().unwrap());
+    assert_guest();
+    let _server = Running(shell(&format!("exec rping -s -a {} -p 7404", far().ipv4)).spawn().unwrap());
     until_listening(7404);
-    let connection = Connection::connect_with("192.0.2.2:7404", &options().plain(true)).unwrap();
+    let connection = Connection::connect_with(far().address(7404), &options().plain(true)).unwrap();
     let [_source, sink] = [b"from Rust\0", &[0; 10]].map(|bytes| {
         let exposed = holding(&connection, bytes).expose(ReadWrite).unwrap();
         connection.send_bytes(&describe(exposed.remote())).unwrap();

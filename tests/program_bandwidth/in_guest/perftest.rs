@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use crate::common::{assert_guest, far, near};
 use crate::running::*;
 
 /// Runs both pairings at once. Both ends must print the same figures for the last size, which is
@@ -9,7 +10,10 @@ use crate::running::*;
 fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
     let (ours, theirs) = (&format!("write_bw {flags}"), &format!("ib_write_bw -F {flags}"));
     let pairing = |server: &str, client: &str| {
-        let ends = pair(&format!("{server} -d rxe0"), &format!("{client} -d rxe1 node0"));
+        let ends = pair(
+            &format!("{server} -d {}", near().device),
+            &format!("{client} -d {} {}", far().device, near().host),
+        );
         assert!(ends.iter().all(|end| end.status == Some(0)), "{ends:#?}");
         let [server, client] = ends.each_ref().map(|end| *end.rows().last().unwrap());
         assert_eq!([server[0], client[0]], [f64::from(size); 2], "{ends:#?}");
@@ -30,46 +34,57 @@ fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
 
 #[test]
 fn one_size() {
+    assert_guest();
     both_roles("-n 20", 65536, 20);
 }
 
 #[test]
 fn every_size() {
+    assert_guest();
     assert_eq!(both_roles("-a -n 5", 8 << 20, 5).map(|rows| rows.len()), [1, 23]);
 }
 
 #[test]
 fn every_size_both_ways() {
+    assert_guest();
     assert_eq!(both_roles("-a -b -n 5", 8 << 20, 5).map(|rows| rows.len()), [23, 23]);
 }
 
 #[test]
 fn both_ways_on_several_queue_pairs() {
+    assert_guest();
     both_roles("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x 1 --report_gbits", 5000, 90);
 }
 
 #[test]
 fn inline_lists() {
+    assert_guest();
     both_roles("-l 8 -Q 4 -I 64 -s 64 -n 320 -N", 64, 320);
 }
 
 #[test]
 fn through_rdma_cm() {
+    assert_guest();
     both_roles("-R -n 20", 65536, 20);
     both_roles("-R -b -q 2 -s 100 -n 200", 100, 400);
 }
 
 #[test]
 fn a_timed_run_outlasts_the_timeout() {
+    assert_guest();
     both_roles("-D 1 -s 4096", 4096, 0);
-    for end in pair("write_bw -D 6 -s 512 --timeout 4", "ib_write_bw -F -D 6 -s 512 node0") {
+    for end in
+        pair("write_bw -D 6 -s 512 --timeout 4", &format!("ib_write_bw -F -D 6 -s 512 {}", near().host))
+    {
         assert_eq!(end.succeeded().rows().len(), 1);
     }
 }
 
 #[test]
 fn the_server_names_its_own_unit_whatever_the_clients_is() {
-    let [server, client] = pair("write_bw -n 20 --json", "write_bw -n 20 --report_gbits --json node0");
+    assert_guest();
+    let [server, client] =
+        pair("write_bw -n 20 --json", &format!("write_bw -n 20 --report_gbits --json {}", near().host));
     let [server, client] = [server, client].map(|end| end.succeeded().json());
     assert_eq!([&server["unit"], &client["unit"]], ["MiB/s", "Gb/s"]);
     for figure in ["peak", "average"] {
@@ -80,8 +95,9 @@ fn the_server_names_its_own_unit_whatever_the_clients_is() {
 
 #[test]
 fn what_perftest_cannot_do_is_named() {
-    let [_, client] = pair("ib_write_bw -F", "write_bw --verify node0");
+    assert_guest();
+    let [_, client] = pair("ib_write_bw -F", &format!("write_bw --verify {}", near().host));
     client.failed_with("--verify needs this program on both ends");
-    let [_, client] = pair("ib_write_bw -F -q 1", "write_bw -q 2 node0");
+    let [_, client] = pair("ib_write_bw -F -q 1", &format!("write_bw -q 2 {}", near().host));
     client.failed_with("another number of queue pairs");
 }

@@ -1,4 +1,4 @@
-//! Peers that are killed, links that fall silent, and devices that are removed.
+//! Peers that are killed, and devices that are removed.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -7,9 +7,10 @@ use std::{env, thread};
 
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::{CmEventKind, CmId};
-use safe_rdma::net::{Connection, Options};
+use safe_rdma::net::Connection;
 use safe_rdma::{Error, ReadWrite, Result};
 
+use super::Running;
 use crate::support::*;
 
 /// Runs the calling test again as the peer, and returns once it says that it is ready.
@@ -22,13 +23,14 @@ fn peer(role: &str) -> Running {
 
 #[test]
 fn a_killed_peer_ends_an_idle_wait_without_a_probe() {
+    assert_guest();
     if is_child() {
         println!("ready");
-        let connection = Connection::connect("192.0.2.2:7410").unwrap();
+        let connection = Connection::connect(far().address(7410)).unwrap();
         connection.send(holding(&connection, b"last words")).unwrap();
         return drop(connection.receive());
     }
-    let listener = listener("192.0.2.2:7410", &options());
+    let listener = listener(far().address(7410), &options());
     let child = peer("");
     let server = listener.accept().unwrap();
     assert_eq!(&server.receive().unwrap()[..], b"last words");
@@ -40,31 +42,6 @@ fn a_killed_peer_ends_an_idle_wait_without_a_probe() {
             &["went away without closing"],
         );
     });
-}
-
-#[test]
-fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
-    let (client, server) = pair(&Options::new());
-    passes(&client, &server);
-    let _silence = silence();
-    // The stated 7 s, and slack for a busy machine.
-    within(Duration::from_secs(12), || {
-        thread::scope(|scope| {
-            scope.spawn(|| says(&client.receive().unwrap_err(), ConnectionLost, &["cannot be reached"]));
-            // A program that never waits notices too.
-            eventually("the server notices", || {
-                server.try_receive().is_err_and(|error| error.kind() == ConnectionLost)
-            });
-        });
-    });
-}
-
-#[test]
-fn a_request_to_a_dead_peer_returns_its_buffer() {
-    let (client, _server) = pair(&options().ack_timeout(Duration::from_millis(8)));
-    let _silence = silence();
-    let rejected = client.send(holding(&client, b"mine")).unwrap_err();
-    assert_eq!((rejected.kind(), &rejected.into_inner().unwrap()[..]), (ConnectionLost, &b"mine"[..]));
 }
 
 fn ask(connection: Connection) -> Result<()> {
@@ -88,17 +65,18 @@ fn serve(connection: Connection) -> Result<()> {
 
 #[test]
 fn killing_either_end_at_random_moments_never_hangs_the_other() {
-    const ADDRESS: &str = "192.0.2.2:7411";
+    assert_guest();
+    let address = far().address(7411);
     let options = options().connect_timeout(Duration::from_secs(3));
     let play = |serving: bool, ready: &dyn Fn()| -> Error {
-        let listener = serving.then(|| listener(ADDRESS, &options));
+        let listener = serving.then(|| listener(address, &options));
         ready();
         let outcome = match listener {
             Some(mut listener) => {
                 listener.set_timeout(if is_child() { PATIENCE } else { 5 * BRIEF });
                 listener.accept().and_then(serve)
             }
-            None => Connection::connect_with(ADDRESS, &from_rxe0(&options)).and_then(ask),
+            None => Connection::connect_with(address, &from_near(&options)).and_then(ask),
         };
         outcome.unwrap_err()
     };
@@ -123,6 +101,7 @@ fn killing_either_end_at_random_moments_never_hangs_the_other() {
 
 #[test]
 fn a_removed_device_ends_every_wait_and_the_removal_finishes() {
+    assert_guest();
     let _device = change(
         "ip link add own0 type veth peer name own1; ip address add 198.51.100.1/24 dev own0
          ip link set own0 up; ip link set own1 up; rdma link add rxe2 type rxe netdev own0",

@@ -1,37 +1,18 @@
-//! Bad flags, bad peers and tight limits: one line, a status, and no hang.
+//! Absent peers, bad peers and tight limits: one line, a status, and no hang.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
+use crate::common::{assert_guest, near};
 use crate::running::*;
 
 #[test]
-fn bad_flags_get_one_line() {
+fn a_peer_that_is_not_there_gets_one_line() {
+    assert_guest();
     for (flags, text) in [
-        ("--fast", "unexpected argument '--fast'"),
-        ("-s 0", "expected a size"),
-        ("-s 12Q", "expected a size"),
-        ("-s 99999999999999999999G", "expected a size"),
-        ("-n 0", "--iters"),
-        ("-m 1500", "expected 256, 512"),
-        ("-D nan", "expected seconds"),
-        ("-a -D 1", "cannot be used with"),
-        ("-l 3 -n 10", "-n 10 is not a multiple of -l 3"),
-        ("-l 200 -n 200", "more than -t 128"),
-        ("-l 10 -Q 4", "not a multiple of -Q 4"),
-        ("-I 4000", "inline size"),
-        ("-d mlx\x1b[2J", "mlx"),
-        ("-d rxe0 -i 2", "its only port is 1"),
-        ("-x 200", "GID 200"),
-        ("--plot /missing/plot.svg", "cannot write"),
-        ("--plot plot.png", "must end in .svg"),
-        ("node0:18515", "give the port with -p"),
-        ("--loopback node0", "cannot be used with"),
-        ("node0 -p 9 --timeout 0.1", "start the server first"),
-        ("node0 -p 9 --timeout 1 -R", "listen"),
+        (format!("{} -p 9 --timeout 0.1", near().host).as_str(), "start the server first"),
         ("--timeout 0.1", "no client came within 100ms"),
-        ("--timeout 0.1 -R", "no client came within 100ms"),
     ] {
         assert_eq!(run(&format!("write_bw {flags}")).failed_with(text).stdout, "");
     }
@@ -39,6 +20,7 @@ fn bad_flags_get_one_line() {
 
 #[test]
 fn a_port_in_use_is_named() {
+    assert_guest();
     for line in ["write_bw", "write_bw -R"] {
         let (_server, port) = serve(line);
         run(&format!("{line} -p {port}")).failed_with(&port.to_string());
@@ -47,13 +29,15 @@ fn a_port_in_use_is_named() {
 
 #[test]
 fn ends_that_disagree_both_say_how() {
-    for end in pair("write_bw -s 1K", "write_bw -s 2K -b node0") {
+    assert_guest();
+    for end in pair("write_bw -s 1K", &format!("write_bw -s 2K -b {}", near().host)) {
         end.failed_with("-s 1024 -q 1").failed_with("-s 2048 -q 1 -b");
     }
 }
 
 #[test]
 fn a_bad_message_is_quoted() {
+    assert_guest();
     let hello = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
     let opening = [&hello[..], b"\0\0\x10\0\0\0\0\x40", b"3\0"].concat();
     for (bytes, text) in [
@@ -72,6 +56,7 @@ fn a_bad_message_is_quoted() {
 
 #[test]
 fn verification_notices_bytes_in_the_wrong_place() {
+    assert_guest();
     let (server, upstream) = pose_as_client("write_bw -s 100");
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     let client =
@@ -99,7 +84,7 @@ fn verification_notices_bytes_in_the_wrong_place() {
 fn mid_run(flags: &str) -> [Running; 2] {
     let line = format!("write_bw -s 1K -D 600 {flags}");
     let (server, port) = serve(&line);
-    let client = start(&format!("{line} -p {port} node0"));
+    let client = start(&format!("{line} -p {port} {}", near().host));
     client.wait_for("#bytes");
     thread::sleep(std::time::Duration::from_millis(200));
     [server, client]
@@ -107,6 +92,7 @@ fn mid_run(flags: &str) -> [Running; 2] {
 
 #[test]
 fn a_peer_that_dies_is_noticed() {
+    assert_guest();
     for way in ["", "-R"] {
         let [server, client] = mid_run(&format!("--timeout 600 {way}"));
         drop(client);
@@ -120,6 +106,7 @@ fn a_peer_that_dies_is_noticed() {
 
 #[test]
 fn a_client_that_freezes_is_given_up() {
+    assert_guest();
     let [server, client] = mid_run("--timeout 3");
     client.signal("STOP");
     server.end().failed_with("no sign of life within 3s");
@@ -127,6 +114,7 @@ fn a_client_that_freezes_is_given_up() {
 
 #[test]
 fn a_sweep_gets_as_far_as_locked_memory_allows() {
+    assert_guest();
     let ended = run(&format!("{} write_bw --loopback -a -n 2 --json", with_memlock(8 << 20)));
     let report = ended.failed_with("locked").json();
     assert_eq!(report["results"].as_array().unwrap().last().unwrap()["bytes"], 2 << 20);
@@ -135,6 +123,7 @@ fn a_sweep_gets_as_far_as_locked_memory_allows() {
 
 #[test]
 fn rdma_cm_explains_an_address_without_a_device() {
+    assert_guest();
     let ended = run(&format!("write_bw -R {}", address_without_rdma()));
-    assert!(ended.failed_with("RDMA device").stderr.contains("192.0.2.1"), "{ended:#?}");
+    assert!(ended.failed_with("RDMA device").stderr.contains(&near().listed()), "{ended:#?}");
 }

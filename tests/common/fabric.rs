@@ -1,0 +1,159 @@
+//! The fabric that the tests run on: its two adapters, their addresses, and how it differs from others.
+//!
+//! `SAFE_RDMA_TEST_FABRIC` names an entry of [`Fabric::named`], and `tools/runner` starts the test
+//! where that fabric is. `SAFE_RDMA_TEST_DEVICE` puts both ends on one device instead.
+
+use std::any::Any;
+use std::env;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
+
+use safe_rdma::{Context, Features, GidEntry, GidType, LinkLayer, Port};
+
+use super::{Domain, connectx, domain, guest, is_alone};
+
+pub struct Fabric {
+    /// Where clients connect from, and where servers listen.
+    pub near: Node,
+    pub far: Node,
+    pub link_layer: LinkLayer,
+    /// All that the adapters offer.
+    pub features: Features,
+    /// Whether a loan uses a memory window when the program does not choose.
+    pub lends_by_window: bool,
+    /// The name of a thread that does the adapters' work in this process.
+    pub adapter_thread: Option<&'static str>,
+    /// Describes the objects that exist on the adapters. A leak changes the text.
+    pub objects: fn() -> String,
+    /// Stops all traffic between the adapters, until the result is dropped.
+    cut_link: fn() -> Box<dyn Any>,
+}
+
+/// One adapter, and its network interface.
+pub struct Node {
+    pub device: String,
+    pub interface: String,
+    pub host: String,
+    pub ipv4: IpAddr,
+    pub ipv6: IpAddr,
+}
+
+impl Fabric {
+    fn named(name: &str) -> Self {
+        let everywhere = Features::ATOMICS | Features::WINDOWS | Features::SHARED_RECEIVE_QUEUES;
+        let connectx = |link_layer| Self {
+            near: Node::of_lab("mlx5_", 0),
+            far: Node::of_lab("mlx5_", 1),
+            link_layer,
+            features: everywhere | Features::TIMESTAMPS,
+            lends_by_window: true,
+            adapter_thread: Some(connectx::THREAD),
+            objects: connectx::objects,
+            cut_link: connectx::cut_link,
+        };
+        match name {
+            "soft-roce" => Self {
+                near: Node::of_lab("rxe", 0),
+                far: Node::of_lab("rxe", 1),
+                link_layer: LinkLayer::ETHERNET,
+                features: everywhere | Features::MULTICAST,
+                lends_by_window: false,
+                adapter_thread: None,
+                objects: guest::objects,
+                cut_link: guest::cut_link,
+            },
+            "connectx-roce" => connectx(LinkLayer::ETHERNET),
+            "connectx-infiniband" => connectx(LinkLayer::INFINIBAND),
+            _ => panic!("SAFE_RDMA_TEST_FABRIC is {name:?}, which {} does not have", file!()),
+        }
+    }
+
+    /// Puts both ends on `device`, and takes its word for what it is.
+    fn on_one_device(mut self, device: String) -> Self {
+        let context = Context::open(&device).unwrap();
+        self.link_layer = context.active_port().unwrap().link_layer();
+        self.features = context.capabilities().features;
+        self.lends_by_window = self.features.contains(Features::WINDOWS) && !device.starts_with("rxe");
+        (self.near.device, self.far.device) = (device.clone(), device);
+        self
+    }
+
+    /// The near and the far GID of each kind that the fabric has. The first kind is the default.
+    pub fn gid_pairs(&self) -> Vec<[GidEntry; 2]> {
+        let nodes = [&self.near, &self.far];
+        if self.link_layer == LinkLayer::INFINIBAND {
+            return vec![nodes.map(|node| node.port().gids().unwrap()[0])];
+        }
+        vec![nodes.map(|node| node.gid_of(node.ipv4)), nodes.map(|node| node.gid_of(node.ipv6))]
+    }
+
+    /// Drops every packet between the adapters, until the result is dropped.
+    pub fn silence(&self) -> Box<dyn Any> {
+        assert!(is_alone(), "this would cut the link of other tests: use `alone`");
+        (self.cut_link)()
+    }
+}
+
+impl Node {
+    /// Node 0 or 1 of rdma-lab's guest, whose names and addresses the stand-in has too.
+    fn of_lab(driver: &str, number: u8) -> Self {
+        Self {
+            device: format!("{driver}{number}"),
+            interface: format!("net{number}"),
+            host: format!("node{number}"),
+            ipv4: [192, 0, 2, 1 + number].into(),
+            ipv6: [0x2001, 0xdb8, 0, 0, 0, 0, 0, 1 + u16::from(number)].into(),
+        }
+    }
+
+    /// A new domain, in a context of its own.
+    pub fn domain(&self) -> Domain {
+        domain(&self.device)
+    }
+
+    pub fn port(&self) -> Port {
+        Context::open(&self.device).unwrap().active_port().unwrap()
+    }
+
+    /// The IPv4 address with this port.
+    pub fn address(&self, port: u16) -> SocketAddr {
+        (self.ipv4, port).into()
+    }
+
+    /// The IPv4 address as an error lists it.
+    pub fn listed(&self) -> String {
+        format!("{} ({})", self.ipv4, self.interface)
+    }
+
+    /// The RoCE v2 entry of the GID table for one of its addresses.
+    pub fn gid_of(&self, ip: IpAddr) -> GidEntry {
+        let mut entries = self.port().gids().unwrap().into_iter();
+        let entry = entries.find(|entry| entry.gid_type == GidType::ROCE_V2 && entry.gid.to_ip() == ip);
+        entry.unwrap_or_else(|| panic!("{} has no GID for {ip}", self.device))
+    }
+}
+
+pub fn fabric() -> &'static Fabric {
+    static CHOSEN: LazyLock<Fabric> = LazyLock::new(|| {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let fabric = Fabric::named(variable("SAFE_RDMA_TEST_FABRIC").as_deref().unwrap_or("soft-roce"));
+        match variable("SAFE_RDMA_TEST_DEVICE") {
+            Some(device) => fabric.on_one_device(device),
+            None => fabric,
+        }
+    });
+    &CHOSEN
+}
+
+pub fn near() -> &'static Node {
+    &fabric().near
+}
+
+pub fn far() -> &'static Node {
+    &fabric().far
+}
+
+/// A new domain on the near adapter, and one on the far.
+pub fn both_domains() -> [Domain; 2] {
+    [near().domain(), far().domain()]
+}

@@ -1,0 +1,32 @@
+//! Connections under a locked-memory limit.
+
+use safe_rdma::ErrorKind;
+use safe_rdma::net::{Connection, Options};
+
+use crate::support::*;
+
+#[test]
+fn the_defaults_pin_what_is_stated_and_work_under_8_mib() {
+    assert_guest();
+    in_child(&format!("prlimit --memlock=8388608 {AS_USER}"), || {
+        let listener = listener(server_address(), &Options::new());
+        let ends: Vec<_> = (0..3).map(|_| join(&listener, &Options::new())).collect();
+        assert_eq!(pinned_kib(), 6 * 96);
+        ends.iter().for_each(|(client, server)| passes(client, server));
+        let greedy = Options::new().message_size(1 << 20);
+        assert_eq!(
+            Connection::connect_with(listener.local_addr(), &greedy).unwrap_err().kind(),
+            ErrorKind::MemoryLock
+        );
+    });
+}
+
+#[test]
+fn a_sender_that_may_pin_no_more_waits_for_its_buffers() {
+    assert_guest();
+    in_child(&format!("prlimit --memlock={} {AS_USER}", 200 << 10), || {
+        let (client, server) = pair(&options());
+        (0..16).for_each(|number| client.send_bytes(&[number]).unwrap());
+        (0..16).for_each(|number| assert_eq!(server.receive().unwrap()[..], [number]));
+    });
+}
