@@ -148,6 +148,17 @@ fn memory_that_a_peer_may_write_gives_no_reference() {
     rejects("E0308", "mismatched types", "let bytes: &[u8] = &«loan|loan.revoke()?»;");
 }
 
+/// A registration can be forgotten, or dropped on another thread, so its owner borrows nothing and is `Send`.
+#[test]
+fn the_owner_of_registered_memory_is_static_and_send() {
+    for (register, borrow) in [("MemoryRegion::from_owner", "&mut"), ("Frozen::from_owner", "&")] {
+        let case = format!("let mut bytes = [0; 8]; {register}(domain, «{borrow} bytes|bytes»)?;");
+        rejects("E0597", "`bytes` does not live long enough", &case);
+    }
+    let case = "Frozen::from_owner(domain, «std::rc::Rc|std::sync::Arc»::<[u8]>::from([1]))?;";
+    rejects("E0277", "cannot be sent between threads", case);
+}
+
 #[test]
 fn nothing_is_sent_before_connecting() {
     for call in ["post(Message::new(()))", "batch(1)", "split()"] {

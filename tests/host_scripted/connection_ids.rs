@@ -4,8 +4,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use safe_rdma::ErrorKind::{DeviceGone, InvalidInput, NoDevice};
-use safe_rdma::cm::{CmId, EventChannel};
+use safe_rdma::ErrorKind::{DeviceGone, InvalidInput, NoDevice, TimedOut};
+use safe_rdma::cm::{CmEventKind, CmId, EventChannel};
 use safe_rdma::*;
 
 use crate::script::*;
@@ -54,14 +54,14 @@ fn no_id_is_made_on_a_channel_while_an_event_is_read() {
     scripted(|| {
         let channel = EventChannel::new().unwrap();
         let (sender, made) = mpsc::channel();
-        let mut was_early = false;
+        let mut early = None;
         thread::scope(|scope| {
             while_an_event_is_read(&channel, || {
                 scope.spawn(|| sender.send(CmId::new(&channel, 1).unwrap()).unwrap());
-                was_early = made.recv_timeout(BRIEF).is_ok();
+                early = made.recv_timeout(BRIEF).ok();
             });
         });
-        assert!(!was_early);
+        assert!(early.is_none());
     });
 }
 
@@ -120,5 +120,35 @@ fn a_removal_is_remembered_and_lets_librdmacm_close_the_device() {
         (0..2).for_each(|_| assert_refused(id.next_request(Duration::ZERO), DeviceGone));
         drop(id);
         assert_eq!(get("device_lists"), 1);
+    });
+}
+
+/// Until it has moved, a request's id reports on the listener's channel, where its events would be thrown away.
+#[test]
+fn a_second_thread_on_a_listener_does_not_take_the_events_of_a_request() {
+    scripted(|| {
+        let listener = CmId::listening("127.0.0.1:1").unwrap();
+        connection_event(sys::RDMA_CM_EVENT_CONNECT_REQUEST);
+        connection_event(sys::RDMA_CM_EVENT_REJECTED);
+        let request = thread::scope(|scope| {
+            let accept_too = || {
+                scope.spawn(|| assert_refused(listener.next_request(Duration::ZERO), TimedOut));
+                thread::sleep(BRIEF);
+            };
+            interrupted(Moment::BeforeEventChannel, accept_too, || {
+                listener.next_request(Duration::ZERO).unwrap()
+            })
+        });
+        let event = request.id().channel().next_event(Duration::ZERO).unwrap().unwrap();
+        assert!(matches!(event.kind, CmEventKind::Failed(_)));
+    });
+}
+
+#[test]
+fn an_id_that_is_not_bound_has_no_address() {
+    scripted(|| {
+        let mut id = CmId::standalone().unwrap();
+        assert_eq!((id.local_addr(), id.peer_addr()), (None, None));
+        assert_refused(id.listen(1), InvalidInput);
     });
 }

@@ -87,13 +87,17 @@ fn writes_and_messages_are_fenced_while_a_read_is_in_flight() {
 
 #[test]
 fn a_post_that_may_be_in_flight_ends_the_connection() {
-    scripted(|| {
-        set("slow_flush", 1);
-        let (client, _) = connect(&options());
-        fail_post(0, POSTS_ALL, libc::EIO);
-        assert_refused(client.write(client.byte(), remote(1)), Broken);
-        assert_refused(client.try_receive(), Broken);
-    });
+    let posts: [fn(&End) -> Result<()>; 2] =
+        [|client| client.send_bytes(b"x"), |client| Ok(client.write(client.byte(), remote(1)).map(drop)?)];
+    for post in posts {
+        scripted(|| {
+            set("slow_flush", 1);
+            let (client, _) = connect(&options());
+            fail_post(0, POSTS_ALL, libc::EIO);
+            assert_refused(post(&client), Broken);
+            assert_refused(client.try_receive(), Broken);
+        });
+    }
 }
 
 #[test]
@@ -271,5 +275,24 @@ fn an_accepted_connection_sends_nothing_until_the_peer_is_ready() {
         connection_event(sys::RDMA_CM_EVENT_ESTABLISHED);
         server.send_bytes(b"on time").unwrap();
         assert_eq!(get("posted"), 1);
+    });
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn a_close_reports_a_failure_whose_future_was_dropped_before_it_looked() {
+    use futures_util::FutureExt;
+    scripted(|| {
+        let runtime = ::tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let options = options().timeout(PATIENCE);
+            let client = safe_rdma::tokio::Connection::connect_with(ADDRESS, &options).await.unwrap();
+            let mut write = Box::pin(client.write(client.allocate(0).unwrap(), remote(0)));
+            assert!((&mut write).now_or_never().is_none());
+            Adapter::newest().execute(sys::IBV_WC_REM_ACCESS_ERR, 0).unwrap();
+            assert_refused(client.receive().await, ConnectionLost);
+            drop(write);
+            assert_refused(client.close().await, ConnectionLost);
+        });
     });
 }

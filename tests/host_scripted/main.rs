@@ -6,6 +6,7 @@ mod buffers;
 mod completing;
 mod connection_ids;
 mod connections;
+mod datagrams;
 mod features;
 mod full_queues;
 mod launch;

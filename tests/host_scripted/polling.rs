@@ -130,18 +130,36 @@ fn only_an_atomic_has_a_previous_value() {
     });
 }
 
-/// A datagram has one header. The place for another may belong to a receive that is still posted.
+/// A queue pair that goes purges the completions with ids of its range, so nobody may have that range yet.
 #[test]
-fn every_buffer_of_a_datagram_names_the_same_sender() {
+fn a_queue_pair_that_goes_purges_nothing_of_one_that_is_just_being_made() {
+    let ends: [fn(QueuePair<'_>); 2] = [|qp| drop(qp), |qp| drop(qp.close().unwrap())];
+    for end in ends {
+        scripted(|| {
+            let rig = Rig::new();
+            let (old, _) = rig.pair(PostingPath::Classic);
+            let mut new = None;
+            let make_and_use = || {
+                let (mut qp, adapter) = rig.pair(PostingPath::Classic);
+                qp.post(Message::new(()).tag(1)).unwrap();
+                adapter.run();
+                new = Some(qp);
+            };
+            interrupted(Moment::BeforePoll, make_and_use, || end(old));
+            assert_eq!(tags_and_outcomes(rig.reap(&mut new.unwrap())), [(1, Outcome::Done)]);
+        });
+    }
+}
+
+#[test]
+fn a_read_fills_a_buffer_only_with_what_device_memory_before_it_leaves() {
     scripted(|| {
         let rig = Rig::new();
-        let mut qp = rig.builder().max_segments(2).build_connectionless().unwrap();
-        qp.post_receive(Receive::new([rig.empty(), rig.empty()])).unwrap();
-        set("receive_flags", sys::IBV_WC_GRH);
-        Adapter::of(&qp).deliver(7, 41);
-        let senders: Vec<_> = rig.reap(&mut qp).iter().map(|done| *done.sender().unwrap()).collect();
-        assert_eq!(senders.iter().map(Sender::gid).collect::<Vec<_>>(), [Some(Gid::from_bytes([7; 16])); 2]);
-        // The device finds no route back.
-        assert_refused(qp.address_of(&senders[0]), ErrorKind::InvalidInput);
+        let (mut qp, adapter) = rig.connect(rig.builder().max_segments(2));
+        let memory =
+            DeviceMemory::new(&rig.domain, std::fs::File::open("/dev/null").unwrap(), 0, 100).unwrap();
+        qp.post(Read::new((memory.range(..).unwrap(), rig.empty()), remote(103))).unwrap();
+        adapter.run();
+        assert_eq!(rig.reap(&mut qp).remove(0).finish().unwrap()[..], [0xaa; 3]);
     });
 }

@@ -47,6 +47,20 @@ fn a_fresh_invalidation_by_the_peer_is_proof() {
     });
 }
 
+/// The field for the key holds anything unless the completion's flags say otherwise.
+#[test]
+fn a_receive_that_invalidated_nothing_is_no_proof() {
+    scripted(|| {
+        let rig = Rig::new();
+        let (mut qp, adapter) = lender(&rig);
+        let loan = bound(&rig, &mut qp);
+        set("receive_word", KEY);
+        adapter.deliver(0, 0);
+        let proof = last_result(&rig, &mut qp);
+        assert!(!is_believed(&mut qp, loan, &proof));
+    });
+}
+
 /// A request that was never posted leaves its id to the next, so the id alone does not name a loan.
 #[test]
 fn another_loans_invalidation_with_a_reused_id_is_no_proof() {

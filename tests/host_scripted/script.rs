@@ -94,6 +94,7 @@ pub enum Moment {
     BeforePoll,
     AfterPoll,
     AfterConnectionEvent,
+    BeforeEventChannel,
 }
 
 /// Runs `body`, and `interruption` at the first such moment in it, as another thread might.

@@ -14,6 +14,7 @@ static int fail(int code) { return errno = code, -1; }
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
+	reach(BEFORE_EVENT_CHANNEL);
 	LOCKED;
 	struct rdma_event_channel *channel = make(EVENT_CHANNEL, sizeof *channel, NULL, NULL, NULL, NULL);
 	if (channel)
@@ -64,7 +65,9 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
 	LOCKED;
-	REQUIRE(ID_OF(id)->unacknowledged == 0 && !ID_OF(id)->waiting);
+	REQUIRE(ID_OF(id)->unacknowledged == 0);
+	for (struct event *event = ID_OF(id)->waiting; event; event = event->next)
+		eventfd_read(id->channel->fd, &(eventfd_t){0}), eventfd_write(channel->fd, 1);
 	EACH(struct rdma_cm_id, known, ID)
 		if (known == id)
 			o->parents[0] = id->channel = channel;

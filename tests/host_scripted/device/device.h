@@ -106,7 +106,7 @@ void *make(enum kind kind, size_t size, void *a, void *b, void *c, void *d);
 int unlist(void *self, void *known_as);
 
 // Where a test can run code of its own inside a call. `reach` is called without the lock.
-enum moment { BEFORE_POLL, AFTER_POLL, AFTER_CONNECTION_EVENT };
+enum moment { BEFORE_POLL, AFTER_POLL, AFTER_CONNECTION_EVENT, BEFORE_EVENT_CHANNEL };
 void reach(enum moment moment);
 
 // One lock for everything, which a batch or an extended poll holds from its start to its end.
