@@ -1,6 +1,7 @@
 //! Connections to a peer that the test plays, one completion at a time.
 
 use std::io::Write as _;
+use std::net::Shutdown;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ const MESSAGE: u32 = 1 << 24;
 const LENDING: u32 = 2 << 24;
 const SETTLING: u32 = 3 << 24;
 const CREDITS: u32 = 4 << 24;
+const END: u32 = 5 << 24;
 
 /// The scripted connection manager sends nothing there.
 const ADDRESS: &str = "127.0.0.1:1";
@@ -245,6 +247,26 @@ fn a_program_that_never_sleeps_notices_a_removal_and_probes_its_peer() {
         folder.close().unwrap();
         std::thread::sleep(KEEPALIVE);
         assert_refused(client.try_receive(), ErrorKind::DeviceGone);
+    });
+}
+
+#[test]
+fn a_stream_sends_nothing_after_its_last() {
+    scripted(|| {
+        let mut stream = Connection::connect_with(ADDRESS, &options()).unwrap().into_stream();
+        stream.shutdown(Shutdown::Write).unwrap();
+        let late = stream.write(b"late");
+        assert_eq!(Adapter::newest().run().iter().map(|seen| seen.word).collect::<Vec<_>>(), [END]);
+        late.unwrap_err();
+    });
+}
+
+/// The peer would take the loan's description for part of the message.
+#[test]
+fn a_plain_connection_settles_no_loan() {
+    scripted(|| {
+        let (client, _) = connect(&options().plain(true));
+        assert_refused(client.settle(remote(1), b""), ErrorKind::Unsupported);
     });
 }
 

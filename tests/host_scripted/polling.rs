@@ -118,6 +118,15 @@ fn a_receive_that_a_failure_passes_over_is_not_called_flushed() {
 }
 
 #[test]
+fn a_close_reports_a_request_without_a_tag_or_a_buffer() {
+    scripted(|| {
+        let (mut qp, _) = Rig::new().pair(PostingPath::Classic);
+        qp.post(Write::new(b"x", remote(1))).unwrap();
+        assert_eq!(tags_and_outcomes(qp.close().unwrap()), [(0, Outcome::Flushed(None))]);
+    });
+}
+
+#[test]
 fn only_an_atomic_has_a_previous_value() {
     scripted(|| {
         let rig = Rig::new();

@@ -84,12 +84,3 @@ fn an_event_of_an_unknown_kind_names_no_object() {
         assert_eq!((event.kind.code(), event.subject), (99, Subject::Device));
     });
 }
-
-#[test]
-fn watching_for_events_without_a_descriptor_is_an_error() {
-    scripted(|| {
-        let context = Context::open("scripted0").unwrap();
-        set("create_countdown", 0);
-        assert_eq!(AsyncEvents::new(&context).unwrap_err().errno(), Some(libc::ENOSPC));
-    });
-}

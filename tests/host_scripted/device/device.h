@@ -1,4 +1,4 @@
-// A verbs device, loaded with LD_PRELOAD, that does nothing until a test tells it to.
+// A verbs device and a connection manager, loaded with LD_PRELOAD, that do nothing until a test tells them to.
 //
 // It combines the harshest habits of real providers, and notes a complaint whenever its caller
 // breaks a rule of libibverbs.
@@ -12,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 #include <valgrind/memcheck.h>
 

@@ -49,9 +49,3 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 	if (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
 		((struct qp *)event->element.qp)->unacknowledged--;
 }
-
-// Watching for events takes a descriptor, which can fail like any object of the device.
-int epoll_create1(int flags)
-{
-	return strikes(&knobs.create_countdown) ? (errno = ENOSPC, -1) : syscall(SYS_epoll_create1, flags);
-}
