@@ -225,8 +225,8 @@ fn the_traits_that_safety_rests_on_are_sealed() {
         );
         rejects("E0277", seal, &case);
     }
-    for path in ["request::data::Data", "request::Data", "request::transport::sealed::Code"] {
+    for path in ["request::data::Data", "request::Data", "request::transport::sealed::Code", "prelude::Data"]
+    {
         rejects("E0603", "private", &format!("use safe_rdma::«{path}|Source»;"));
     }
-    rejects("E0432", "no `Data`", "use safe_rdma::«prelude::Data|Source»;");
 }
