@@ -157,15 +157,10 @@ fn sizes_and_options_out_of_range_are_refused() {
     assert_eq!(owner.capacity(), 9);
 }
 
-mod in_guest {
-    use super::*;
-
-    #[test]
-    fn a_driver_without_dma_buf_is_named() {
-        assert_guest();
-        let domain = near().domain();
-        let file = tempfile::tempfile().unwrap();
-        fails(DeviceMemory::new(&domain, &file, 0, 4096), Unsupported, &near().device);
-        fails(DeviceMemory::exposed(&domain, &file, 0, 4096, ReadWrite), Unsupported, "dma-buf");
-    }
+#[test]
+fn a_driver_without_dma_buf_is_named() {
+    let domain = near().domain();
+    let file = tempfile::tempfile().unwrap();
+    fails(DeviceMemory::new(&domain, &file, 0, 4096), Unsupported, &near().device);
+    fails(DeviceMemory::exposed(&domain, &file, 0, 4096, ReadWrite), Unsupported, "dma-buf");
 }
