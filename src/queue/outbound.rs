@@ -31,14 +31,17 @@ impl Outbound {
         data: D,
     ) -> Result<(), Rejected<D::Returned>> {
         let id = self.ring.next_id();
-        let mut signaled = T::DATAGRAM || work.signal != Some(false);
+        let mut flags = send_flags::<T, D>(&work, T::DATAGRAM || work.signal != Some(false));
         if self.ring.is_nearly_full() {
             unlikely();
             if self.ring.is_full() {
                 return Err(Rejected::new(self.no_room(1), data.returned()));
             }
-            signaled |= !self.ring.expects_completion();
+            if !self.ring.expects_completion() {
+                flags |= sys::IBV_SEND_SIGNALED;
+            }
         }
+        let signaled = flags & sys::IBV_SEND_SIGNALED != 0;
         let len = match self.limits.admit(self.ring.holds(1), &work, &data) {
             Ok(len) if self.ring.fits(&work, &data) => len,
             refusal => return Err(Rejected::new(self.withdraw(refusal.err()), data.returned())),
@@ -46,7 +49,7 @@ impl Outbound {
         // SAFETY: the request was admitted, and its records fit. The ring holds what it shares, and
         // takes its buffers unless the provider refuses it.
         unsafe {
-            match self.poster.post(id, send_flags::<T, D>(&work, signaled), &work, &data, len) {
+            match self.poster.post(id, flags, &work, &data, len) {
                 Ok(()) => self.ring.push(id, &work, data, len, signaled),
                 Err(Failure::Refused(_, code)) => {
                     return Err(Rejected::new(self.refused_by_provider(code), data.returned()));
@@ -61,34 +64,31 @@ impl Outbound {
     }
 
     /// Posts `list`. The queue pair must be a connected one.
+    #[inline]
     pub(super) fn post_list(&mut self, list: &mut WriteList) -> Result<()> {
         let (first, count) = (self.ring.next_id(), list.len());
         if count > self.ring.room() {
             return Err(self.no_room(count));
         }
-        self.limits.check_lengths(list)?;
-        if list.is_empty() {
+        if count == 0 {
             return Ok(());
         }
         // The whole list has one record at most: that of its last write, for the tag.
-        let record = |list: &WriteList| WorkRequest { tag: list.tag(), ..WorkRequest::no_op() };
-        if !self.ring.fits(&record(list), &()) {
+        let record = WorkRequest { tag: list.tag(), ..WorkRequest::no_op() };
+        self.limits.check_lengths(list)?;
+        if !self.ring.fits(&record, &()) {
             return Err(untaken());
         }
         self.limits.admit_list(self.ring.holds(count), list)?;
-
-        let writes = list.writes_mut();
-        let flags = mem::replace(&mut writes[count - 1].request.send_flags, sys::IBV_SEND_SIGNALED);
         // SAFETY: by the list's invariant and the checks above, these are writes within the limits
         // from memory of this domain, which the ring now holds.
-        let posted = unsafe { self.poster.post_list(first, writes) };
-        writes[count - 1].request.send_flags = flags;
+        let posted = list.with_last_signaled(|writes| unsafe { self.poster.post_list(first, writes) });
         if let Err(Failure::Refused(accepted, code)) = posted {
-            self.ring.push_accepted(writes[..accepted].iter().map(|write| write.is_signaled()));
+            self.ring.push_accepted(list.signals().take(accepted));
             return Err(self.core.refused_post(code));
         }
         // SAFETY: the record fits, and this is the id of the list's last write.
-        unsafe { self.ring.push(first + count as u64 - 1, &record(list), (), 0, true) };
+        unsafe { self.ring.push(first + count as u64 - 1, &record, (), 0, true) };
         posted.map_err(|(Failure::Refused(_, code) | Failure::Uncertain(code))| self.poison(code))
     }
 

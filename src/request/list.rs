@@ -1,7 +1,7 @@
 //! Writes that are checked once and posted many times.
 
-use std::fmt;
 use std::ops::RangeBounds;
+use std::{fmt, mem};
 
 use crate::error::{Error, Result};
 use crate::memory::{Frozen, RemoteSlice};
@@ -137,10 +137,20 @@ impl WriteList {
         self.tag
     }
 
-    /// The writes, for the poster to set their ids and links. It leaves their segments as they are.
+    /// Gives `post` the writes, with the last one signalled. It may set their ids and links, and nothing else.
     #[inline(always)]
-    pub(crate) fn writes_mut(&mut self) -> &mut [ListedWrite] {
-        &mut self.writes
+    pub(crate) fn with_last_signaled<T>(&mut self, post: impl FnOnce(&mut [ListedWrite]) -> T) -> T {
+        let writes = &mut self.writes[..];
+        let Some(last) = writes.len().checked_sub(1) else { return post(writes) };
+        let flags = mem::replace(&mut writes[last].request.send_flags, sys::IBV_SEND_SIGNALED);
+        let outcome = post(writes);
+        writes[last].request.send_flags = flags;
+        outcome
+    }
+
+    /// Whether the program asked for each write to be signalled, in order.
+    pub(crate) fn signals(&self) -> impl Iterator<Item = bool> {
+        self.writes.iter().map(|write| write.request.send_flags & sys::IBV_SEND_SIGNALED != 0)
     }
 
     /// The length of the longest write, if that is above `most`.
@@ -171,10 +181,6 @@ unsafe impl Send for ListedWrite {}
 unsafe impl Sync for ListedWrite {}
 
 impl ListedWrite {
-    pub(crate) fn is_signaled(&self) -> bool {
-        self.request.send_flags & sys::IBV_SEND_SIGNALED != 0
-    }
-
     fn len(&self) -> usize {
         self.segment.length as usize
     }

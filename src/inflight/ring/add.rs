@@ -29,13 +29,7 @@ impl Ring {
     /// Whether the records of the next request fit. They do unless results are left untaken.
     #[inline(always)]
     pub(crate) fn fits<D: Data>(&self, work: &WorkRequest<'_>, data: &D) -> bool {
-        self.fits_at(self.records.tail(), work, data)
-    }
-
-    #[inline(always)]
-    fn fits_at<D: Data>(&self, position: usize, work: &WorkRequest<'_>, data: &D) -> bool {
-        let records = records_for(work, data);
-        records == 0 || self.records.fits(position, records)
+        records_for(work, data) <= self.records.room()
     }
 
     /// For a datagram queue, where the header of the next receive goes.
@@ -116,7 +110,8 @@ impl Ring {
     #[inline(always)]
     pub(crate) fn stage(&mut self, count: usize) -> Staging<'_> {
         let (next, tail, last_signaled) = (self.next, self.records.tail(), self.last_signaled);
-        Staging { ring: self, next, end: next + count as u64, tail, last_signaled }
+        let records_end = tail.wrapping_add(self.records.room());
+        Staging { ring: self, records_end, next, end: next + count as u64, tail, last_signaled }
     }
 
     /// Writes the records of request `id`, which has `len` bytes, and returns the position behind them.
@@ -219,6 +214,8 @@ pub(crate) struct Staging<'r> {
     /// The first id that has no room.
     end: u64,
     tail: usize,
+    /// The first position that has no room for a record.
+    records_end: usize,
     /// The id of the last signalled request, here or before.
     last_signaled: u64,
 }
@@ -248,7 +245,7 @@ impl<'r> Staging<'r> {
     /// Whether the records of the next request fit.
     #[inline(always)]
     pub(crate) fn fits<D: Data>(&self, work: &WorkRequest<'_>, data: &D) -> bool {
-        self.ring.fits_at(self.tail, work, data)
+        records_for(work, data) <= self.records_end.wrapping_sub(self.tail)
     }
 
     /// Undoes what was held for the next request.

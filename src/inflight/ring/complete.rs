@@ -58,8 +58,8 @@ impl Ring {
         if failed {
             self.fail(id, status, first);
         }
-        let own = self.retire(id);
-        Finished::new(self, own, failed)
+        self.retire(id);
+        Finished::new(self, failed)
     }
 
     /// Ends the receive that `completion` is for, if it is in flight here.
@@ -85,7 +85,7 @@ impl Ring {
     /// The receives that have ended.
     #[inline(always)]
     pub(crate) fn received(&mut self) -> Finished<'_> {
-        Finished::new(self, false, false)
+        Finished::new(self, false)
     }
 
     /// Gives everything back.
@@ -137,29 +137,28 @@ impl Ring {
         self.failure = Some(own);
     }
 
-    /// Ends the requests up to `id`, which is in flight, and whose records say how they ended. Returns
-    /// whether `id` is the program's own request, and not a no-op.
+    /// Ends the requests up to `id`, which is in flight, and whose records say how they ended.
     #[inline]
-    pub(super) fn retire(&mut self, id: u64) -> bool {
+    pub(super) fn retire(&mut self, id: u64) {
         self.retired = id + 1;
         self.limit = id + 1 + self.usable_depth;
-        id < self.clean_up_at || self.clean_up(id)
+        if id >= self.clean_up_at {
+            self.clean_up(id);
+        }
     }
 
     /// The rare part of [`retire`](Self::retire).
     #[cold]
     #[inline(never)]
-    fn clean_up(&mut self, id: u64) -> bool {
-        let mut own = true;
+    fn clean_up(&mut self, id: u64) {
         while let Some(&no_op) = self.no_ops.front().filter(|&&no_op| no_op <= id) {
-            own = no_op != id;
+            self.last_no_op = no_op;
             self.no_ops.pop_front();
         }
         if id >= self.ids.exhausted_at() {
             self.change_id_range();
         }
         self.release_retained();
-        own
     }
 
     /// Moves to a new id range, and renumbers what is in flight to just below its first id.
@@ -174,7 +173,7 @@ impl Ring {
         self.records.iter_mut().for_each(|(record, _)| record.id = renumber(record.id));
         self.sources.renumber(renumber);
         self.handles.renumber(renumber);
-        let counters = [&mut self.next, &mut self.retired, &mut self.last_signaled];
+        let counters = [&mut self.next, &mut self.retired, &mut self.last_signaled, &mut self.last_no_op];
         self.no_ops.iter_mut().chain(counters).for_each(|id| *id = renumber(*id));
         self.limit = self.retired + self.usable_depth;
         self.ids = ids;

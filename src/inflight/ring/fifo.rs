@@ -46,16 +46,16 @@ impl<T> Fifo<T> {
         position & self.mask
     }
 
-    /// Whether `count` more entries fit from `position` on, which is the tail or behind it.
+    /// How many more entries fit behind the tail.
     #[inline]
-    pub(super) fn fits(&self, position: usize, count: usize) -> bool {
-        position.wrapping_sub(self.head) + count <= self.slots.len()
+    pub(super) fn room(&self) -> usize {
+        self.slots.len() - self.len()
     }
 
     /// Writes an entry without making it part of the queue. If it is never committed, it leaks.
     ///
     /// # Safety
-    /// `position` is the tail or behind it, and [`fits`](Self::fits) one entry.
+    /// `position` is one of the [`room`](Self::room) positions from the tail on.
     #[inline]
     pub(super) unsafe fn stage(&mut self, position: usize, value: T) {
         // SAFETY: the index is masked, and the caller promises that the slot holds no entry.

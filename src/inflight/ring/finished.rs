@@ -65,19 +65,16 @@ impl Ring {
 #[must_use = "it holds the outcomes and the buffers"]
 pub struct Finished<'q> {
     ring: &'q mut Ring,
-    /// Whether the completion's own request is still to be reported, should it have no record.
-    own: bool,
     /// Whether the completion's own request failed.
     failed: bool,
-    /// The id of the last record given out.
+    /// The id of the last request that was reported.
     seen: u64,
 }
 
 impl<'q> Finished<'q> {
-    /// `own` says that the request just retired must be reported even if it has no record.
     #[inline(always)]
-    pub(super) fn new(ring: &'q mut Ring, own: bool, failed: bool) -> Self {
-        Self { ring, own, failed, seen: 0 }
+    pub(super) fn new(ring: &'q mut Ring, failed: bool) -> Self {
+        Self { ring, failed, seen: 0 }
     }
 
     #[inline]
@@ -109,14 +106,14 @@ impl<'q> Finished<'q> {
         if self.ring.pop_succeeded(&mut self.seen, visit) && !self.failed {
             return Ok(());
         }
-        Self::first_failure(self.ring, self.own, self.failed, self.seen)
+        Self::first_failure(self.ring, self.failed, self.seen)
     }
 
     /// Takes the fields one by one, so that the fast path need not keep them in memory.
     #[cold]
     #[inline(never)]
-    fn first_failure(ring: &'q mut Ring, own: bool, failed: bool, seen: u64) -> Result<()> {
-        let this = Self { ring, own, failed, seen };
+    fn first_failure(ring: &'q mut Ring, failed: bool, seen: u64) -> Result<()> {
+        let this = Self { ring, failed, seen };
         let bare = Record::bare(this.own_outcome());
         let outcome = this
             .ring
@@ -129,10 +126,10 @@ impl<'q> Finished<'q> {
         outcome
     }
 
-    /// Whether the completion's own request has yet to be reported: no record of it was given out.
+    /// Whether the completion's own request has yet to be reported. A no-op never is.
     #[inline]
     fn own_is_unreported(&self) -> bool {
-        self.own && self.seen != self.ring.last_retired()
+        ![self.seen, self.ring.last_no_op].contains(&self.ring.last_retired())
     }
 
     /// Leaves every result behind `take_done`, the completion's own included.
@@ -156,7 +153,7 @@ impl Iterator for Finished<'_> {
             return Some(done);
         }
         let unreported = self.own_is_unreported();
-        self.own = false;
+        self.seen = self.ring.last_retired();
         unreported.then(|| Done { record: Record::bare(self.own_outcome()) })
     }
 }

@@ -57,8 +57,10 @@ pub(crate) struct Ring {
     /// Address handles and loans.
     handles: Retained,
     depth: u64,
-    /// The ids of the no-ops that `flush` posted.
+    /// The ids of the no-ops in flight, which `flush` posted.
     no_ops: VecDeque<u64>,
+    /// The id of the no-op that ended last.
+    last_no_op: u64,
     /// Records of requests that never reached the adapter.
     unposted: VecDeque<Record>,
     /// The outcome of a request without a record, which a `wait` has yet to return.

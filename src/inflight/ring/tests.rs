@@ -51,7 +51,8 @@ fn an_id_range_is_used_up_with_requests_in_flight() {
             if ring.room() == 0 || random.u8(..4) == 0 {
                 let ended: Vec<_> = flying.drain(..=random.usize(..flying.len())).collect();
                 let (id, request) = ended[ended.len() - 1];
-                assert_eq!(ring.retire(ring.find(id).unwrap()), request.is_some(), "seed {seed}");
+                ring.retire(ring.find(id).unwrap());
+                assert_eq!(ring.last_no_op != ring.retired - 1, request.is_some(), "seed {seed}");
                 let expected: Vec<_> = ended.iter().filter_map(|(_, request)| Some((*request)?.0)).collect();
                 assert_eq!(tags(&mut ring), expected, "seed {seed}");
                 stale.extend(ended.iter().map(|(id, _)| *id));
@@ -100,9 +101,9 @@ fn a_fifo_agrees_with_a_deque_across_the_end_of_its_positions() {
         let mut fifo = Fifo::new(random.usize(1..10)).starting_at(usize::MAX - random.usize(..20));
         for step in 0..200 {
             let (count, tail, ready) = (random.usize(..4), fifo.tail(), random.u8(..4) > 0);
-            assert_eq!(fifo.fits(tail, count), model.len() + count <= fifo.capacity());
+            assert_eq!(fifo.room(), fifo.capacity() - model.len());
             match random.u8(..3) {
-                0 if fifo.fits(tail, count) => {
+                0 if count <= fifo.room() => {
                     for index in 0..count {
                         // SAFETY: `count` entries fit.
                         unsafe { fifo.stage(tail.wrapping_add(index), ((step, index), Rc::clone(&alive))) };
