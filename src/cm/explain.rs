@@ -106,12 +106,15 @@ pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
     let explained = |kind, cause: String, help: String| {
         Error::new(kind, operation.clone(), cause).with_help(help).with_errno(errno)
     };
-    match errno {
-        Some(libc::EADDRINUSE) => explained(
+    let in_use = || {
+        explained(
             ErrorKind::AddressInUse,
             "another RDMA listener has that port".into(),
             "`rdma resource show cm_id` lists them; port 0 picks a free one".into(),
-        ),
+        )
+    };
+    match errno {
+        Some(libc::EADDRINUSE) => in_use(),
         Some(libc::EACCES) => explained(
             ErrorKind::PermissionDenied,
             "the port is a privileged one".into(),
@@ -119,7 +122,11 @@ pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
         ),
         Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
             let network = Network::read();
-            match network.interface_of(ip) {
+            let interface = network.interface_of(ip);
+            // Where either of two addresses with one port is a wildcard, Linux says "not available".
+            let is_ours = ip.is_unspecified() || interface.is_some();
+            match interface {
+                _ if is_ours && errno == Some(libc::EADDRNOTAVAIL) && address.port() != 0 => in_use(),
                 None => explained(
                     ErrorKind::AddressNotAvailable,
                     format!("{ip} is not an address of this host, which has {}", network.list(|_| true)),

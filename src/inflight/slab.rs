@@ -114,8 +114,7 @@ impl Vacancy<'_> {
     }
 
     /// Notes that the receive is with the adapter, and takes its buffer.
-    pub(crate) fn fill(self, tag: u64, mut buffer: Buffer) {
-        buffer.truncate(0);
+    pub(crate) fn fill(self, tag: u64, buffer: Buffer) {
         *self.slab.slot(self.id) = Some(Record::new(self.id, tag, Operation::Receive, Some(buffer)));
         self.slab.posted += 1;
     }
@@ -124,5 +123,18 @@ impl Vacancy<'_> {
 impl Drop for Slab {
     fn drop(&mut self) {
         mem::take(&mut self.ids).release(self.next);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::completion::QueueKind;
+
+    #[test]
+    fn a_slab_leaves_an_id_range_that_is_used_up() {
+        let mut slab = Slab::new(IdRange::new(QueueKind::SharedReceive, 0).unwrap().nearly_exhausted(1), 1);
+        let [last, next] = [(); 2].map(|()| IdRange::number(slab.vacancy().unwrap().unwrap().id()));
+        assert_ne!(last, next);
     }
 }

@@ -78,7 +78,12 @@ fn a_foreign_address_lists_the_local_ones() {
 #[test]
 fn a_port_in_use_says_so() {
     let first = listener(server_address(), &options());
-    says(&Listener::bind(first.local_addr()).unwrap_err(), AddressInUse, &["another RDMA listener"]);
+    let wildcard = listener("0.0.0.0:0", &options());
+    for port in [first.local_addr().port(), wildcard.local_addr().port()] {
+        for ip in [far().ipv4, wildcard.local_addr().ip()] {
+            says(&Listener::bind((ip, port)).unwrap_err(), AddressInUse, &["another RDMA listener"]);
+        }
+    }
 }
 
 #[test]

@@ -27,6 +27,8 @@ mod memory;
 mod queue;
 #[rustfmt::skip]
 mod requests;
+#[rustfmt::skip]
+mod topics;
 
 use std::fmt::{Binary, Debug, Display, LowerHex, Octal, UpperHex};
 use std::hash::Hash;

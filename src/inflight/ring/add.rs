@@ -280,7 +280,7 @@ impl<'r> Staging<'r> {
     /// Whether the batch fills a queue in which no request is signalled.
     #[inline(always)]
     pub(crate) fn would_stay_full(&self) -> bool {
-        self.next == self.ring.limit && self.last_signaled < self.ring.retired
+        self.next > self.ring.last_with_room && self.last_signaled < self.ring.retired
     }
 
     /// Notes that the last request is signalled.

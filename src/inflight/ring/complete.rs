@@ -141,7 +141,7 @@ impl Ring {
     #[inline]
     pub(super) fn retire(&mut self, id: u64) {
         self.retired = id + 1;
-        self.limit = id + 1 + self.usable_depth;
+        self.last_with_room = id + self.usable_depth;
         if id >= self.clean_up_at {
             self.clean_up(id);
         }
@@ -175,7 +175,7 @@ impl Ring {
         self.handles.renumber(renumber);
         let counters = [&mut self.next, &mut self.retired, &mut self.last_signaled, &mut self.last_no_op];
         self.no_ops.iter_mut().chain(counters).for_each(|id| *id = renumber(*id));
-        self.limit = self.retired + self.usable_depth;
+        self.last_with_room = self.retired - 1 + self.usable_depth;
         self.ids = ids;
     }
 }

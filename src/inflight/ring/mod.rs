@@ -41,8 +41,8 @@ use crate::request::Operation;
 pub(crate) struct Ring {
     /// The id of the next request.
     next: u64,
-    /// The first id for which there is no room.
-    limit: u64,
+    /// The last id for which there is room.
+    last_with_room: u64,
     /// The id of the last request that was signalled.
     last_signaled: u64,
     /// The id of the oldest request in flight.
@@ -79,7 +79,8 @@ impl Ring {
     pub(crate) fn for_receives(ids: IdRange, depth: usize, segments: usize) -> Self {
         let (first, mut ring) = (ids.first(), Self::default());
         (ring.next, ring.retired, ring.last_signaled) = (first, first, first - 1);
-        (ring.depth, ring.usable_depth, ring.limit) = (depth as u64, depth as u64, first + depth as u64);
+        (ring.depth, ring.usable_depth, ring.last_with_room) =
+            (depth as u64, depth as u64, first - 1 + depth as u64);
         ring.clean_up_at = ids.exhausted_at();
         ring.records = Fifo::new((depth + 1) * segments);
         ring.ids = ids;
@@ -111,9 +112,10 @@ impl Ring {
         IdRange::number(self.ids.first())
     }
 
-    /// The ids that it has given out from its present id range.
-    pub(crate) fn used_ids(&self) -> Range<u64> {
-        self.ids.first()..self.next
+    /// Whether `id` is one of this ring's, and no older than `since`. An id from before the last change
+    /// of id range never is, because the order of the ranges means nothing.
+    pub(crate) fn has_used_since(&self, id: u64, since: u64) -> bool {
+        (since.max(self.ids.first())..self.next).contains(&id)
     }
 
     /// The id of the next request.
@@ -134,18 +136,18 @@ impl Ring {
 
     #[inline]
     pub(crate) fn room(&self) -> usize {
-        self.limit.saturating_sub(self.next) as usize
+        (self.last_with_room + 1).saturating_sub(self.next) as usize
     }
 
     /// Whether it has room for one request at most.
     #[inline(always)]
     pub(crate) fn is_nearly_full(&self) -> bool {
-        self.next + 1 >= self.limit
+        self.next >= self.last_with_room
     }
 
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.next >= self.limit
+        self.next > self.last_with_room
     }
 
     /// How many requests are in flight, no-ops included.
@@ -179,7 +181,7 @@ impl Ring {
 
     /// Refuses all further requests.
     pub(crate) fn poison(&mut self) {
-        (self.usable_depth, self.limit) = (0, 0);
+        (self.usable_depth, self.last_with_room) = (0, 0);
     }
 
     pub(crate) fn is_poisoned(&self) -> bool {

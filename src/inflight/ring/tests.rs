@@ -81,6 +81,71 @@ fn a_result_left_for_many_id_ranges_can_still_be_taken() {
     assert_eq!(tags(&mut ring), [5, 6]);
 }
 
+/// Ids just behind the old range's last would otherwise pass for requests posted since the change.
+#[test]
+fn only_ids_that_were_in_flight_at_a_change_of_range_are_translated() {
+    let mut ring = ring(0);
+    let last = post(&mut ring, 0, None);
+    ring.retire(last);
+    post(&mut ring, 1, None);
+    assert_eq!(ring.find(last + 1), None);
+}
+
+#[test]
+fn only_ids_of_the_present_range_count_as_used() {
+    let mut ring = ring(0);
+    let old = post(&mut ring, 0, None);
+    ring.retire(old);
+    let new = post(&mut ring, 1, None);
+    assert!(ring.has_used_since(new, 0));
+    for (id, since) in [(old, 0), (new - 1, 0), (new + 1, 0), (new, new + 1)] {
+        assert!(!ring.has_used_since(id, since));
+    }
+}
+
+#[test]
+fn a_handle_is_held_across_a_change_of_range_until_its_request_ends() {
+    let (mut ring, handle) = (ring(0), Arc::new(0));
+    let first = post(&mut ring, 0, None);
+    ring.holds(1).address(&handle);
+    let second = post(&mut ring, 1, None);
+    ring.retire(first);
+    assert_eq!(Arc::strong_count(&handle), 2);
+    ring.retire(ring.find(second).unwrap());
+    assert_eq!(Arc::strong_count(&handle), 1);
+}
+
+/// It uses up the id ranges of its process, so it runs again in a child.
+#[test]
+fn no_id_is_used_twice_even_when_the_ranges_run_out() {
+    if std::env::var_os("RANGES_MAY_RUN_OUT").is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let child = child.arg("when_the_ranges_run_out").env("RANGES_MAY_RUN_OUT", "1").output().unwrap();
+        let report = String::from_utf8_lossy(&child.stdout);
+        return assert!(report.contains(" 1 passed"), "{report}");
+    }
+    let new_range = || IdRange::new(QueueKind::Send, 0).unwrap();
+
+    // A ring that moves into a used range renumbers its requests to just below its first id there.
+    let (moving, used) = (new_range(), new_range());
+    let unused_from = used.first() + 10;
+    used.release(unused_from);
+    let successor = moving.successor().unwrap();
+    assert_eq!(IdRange::number(successor.first()), IdRange::number(unused_from));
+    assert!(successor.first() - u64::from(u32::MAX) >= unused_from);
+
+    let exhausted = new_range();
+    let end = exhausted.exhausted_at();
+    exhausted.release(end - 1);
+    assert_ne!(IdRange::number(new_range().first()), IdRange::number(end));
+
+    let mut ring = ring(0);
+    assert!((0..1 << 20).any(|_| IdRange::new(QueueKind::Send, 0).is_err()));
+    let id = post(&mut ring, 0, None);
+    ring.retire(id);
+    assert!(ring.is_poisoned());
+}
+
 #[test]
 fn a_run_that_a_forgotten_batch_began_is_held_for_later_requests() {
     let (mut ring, source) = (ring(1000), Arc::new(0));

@@ -115,7 +115,6 @@ impl Engine {
     }
 
     pub(super) fn end_loans(&mut self) {
-        self.ending_loans.clear();
         (0..self.slots.len()).for_each(|slot| self.invalidated(slot, None));
     }
 

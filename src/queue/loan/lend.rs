@@ -57,7 +57,7 @@ impl QueuePair<'_> {
     /// Those of `Loan::revoke`.
     pub fn reclaim(&mut self, loan: Loan, proof: &Done) -> Result<Buffer, Rejected<Loan>> {
         let (key, id) = (loan.remote.key(), proof.id());
-        let is_recent_receive = id >= loan.first_receive && self.receive.inner.ring.used_ids().contains(&id);
+        let is_recent_receive = self.receive.inner.ring.has_used_since(id, loan.first_receive);
         let by = if !proof.outcome().is_done() {
             None
         } else if proof.invalidated_locally() == Some(key) {

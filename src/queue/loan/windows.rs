@@ -80,4 +80,11 @@ mod tests {
         }
         assert_eq!(lent_at.len(), 256);
     }
+
+    #[test]
+    fn no_receive_from_before_the_laps_were_forgotten_vouches_for_a_loan() {
+        let mut windows = Windows::default();
+        (0..MOST_LAPS as u32).for_each(|window| _ = windows.next_key(window << 8, 5));
+        assert_eq!(windows.next_key(0, 9), (1, 9));
+    }
 }
