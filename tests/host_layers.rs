@@ -10,6 +10,7 @@ const LAYERS: &str =
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(folder) => folder.flat_map(|entry| files(&entry.unwrap().path())).collect(),
+        Err(_) if path.is_file() => vec![path.into()],
         Err(_) => vec![path.with_extension("rs")],
     }
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::error::{Error, Result};
 use crate::support::lock;
 
-/// Which sort of queue a [`Completion`] must be handed to.
+/// Which sort of queue a [`Completion`](super::Completion) must be handed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum QueueKind {

@@ -205,11 +205,8 @@ impl Port {
         slots.filter_map(|index| self.gid(index).transpose()).collect()
     }
 
-    /// One slot of the GID table; `None` for a hole.
+    /// One slot of the GID table; `None` for a hole, or beyond its end.
     pub(crate) fn gid(&self, index: u8) -> Result<Option<GidEntry>> {
-        if i32::from(index) >= self.raw.gid_tbl_len {
-            return Ok(None);
-        }
         let mut entry = sys::ibv_gid_entry::default();
         // SAFETY: the context is live, and `entry` outlives the call.
         let code = unsafe {
