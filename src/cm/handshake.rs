@@ -98,8 +98,8 @@ impl CmId {
         states.iter().try_for_each(|&state| {
             let (mut attributes, mut mask) = (sys::ibv_qp_attr::default(), 0);
             attributes.qp_state = state;
-            // SAFETY: `locked` gives a live id, and both values outlive the call.
             self.locked(|id| {
+                // SAFETY: `locked` gives a live id, and both values outlive the call.
                 sys::check(unsafe { self.rdmacm().rdma_init_qp_attr(id, &mut attributes, &mut mask) })
             })
             .map_err(|error| wrong_state(OPERATION, &error))?;

@@ -177,8 +177,8 @@ impl CmId {
 
     fn set_option(&self, name: u32, mut value: u8, operation: &'static str) -> Result<()> {
         let (level, value) = (sys::RDMA_OPTION_ID as c_int, (&raw mut value).cast());
-        // SAFETY: `locked` gives a live id, and the one byte outlives the call.
         self.locked(|id| {
+            // SAFETY: `locked` gives a live id, and the one byte outlives the call.
             sys::check(unsafe { self.rdmacm().rdma_set_option(id, level, name as c_int, value, 1) })
         })
         .map_err(|error| Error::os(operation, &error))
@@ -218,8 +218,8 @@ impl CmId {
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&mut self, address: SocketAddr) -> Result<()> {
         let raw = sys::socket_address(address);
-        // SAFETY: `locked` gives a live id, and the address outlives the call.
         self.locked(|id| {
+            // SAFETY: `locked` gives a live id, and the address outlives the call.
             sys::check(unsafe { self.rdmacm().rdma_bind_addr(id, raw.as_ptr().cast_mut().cast()) })
         })
         .map_err(|error| explain::bind(address, &error))
