@@ -118,7 +118,7 @@ impl CmId {
         // Two threads take turns, so that none reads an event of a request that the other has yet to move.
         let deadline = Deadline::after(timeout);
         loop {
-            let turn = lock(&self.channel().0.accepting);
+            let accepting = lock(&self.channel().0.accepting);
             match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
                 Some(CmEventKind::Request(mut request)) => {
                     request.id_mut().move_to(&EventChannel::new()?)?;
@@ -129,7 +129,7 @@ impl CmId {
                 Some(_) => continue,
                 None if self.device_is_gone() => return Err(removed()),
                 None if deadline.passed() => return Ok(None),
-                None => drop(turn),
+                None => drop(accepting),
             }
             sys::wait_readable([self.channel().as_fd()], deadline.left().min(PRESENCE_CHECK))
                 .map_err(|error| Error::os("accept a connection", &error))?;

@@ -100,21 +100,20 @@ fn idle_ipoib() -> Vec<Interface> {
     }
 }
 
+pub(super) fn port_in_use(address: SocketAddr, error: &io::Error) -> Error {
+    Error::new(ErrorKind::AddressInUse, format!("bind to {address}"), "another RDMA listener has that port")
+        .with_help("`rdma resource show cm_id` lists them; port 0 picks a free one")
+        .with_errno(error.raw_os_error())
+}
+
 pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
     let (operation, ip) = (format!("bind to {address}"), address.ip().to_canonical());
     let errno = error.raw_os_error();
     let explained = |kind, cause: String, help: String| {
         Error::new(kind, operation.clone(), cause).with_help(help).with_errno(errno)
     };
-    let in_use = || {
-        explained(
-            ErrorKind::AddressInUse,
-            "another RDMA listener has that port".into(),
-            "`rdma resource show cm_id` lists them; port 0 picks a free one".into(),
-        )
-    };
     match errno {
-        Some(libc::EADDRINUSE) => in_use(),
+        Some(libc::EADDRINUSE) => port_in_use(address, error),
         Some(libc::EACCES) => explained(
             ErrorKind::PermissionDenied,
             "the port is a privileged one".into(),
@@ -122,11 +121,7 @@ pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
         ),
         Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
             let network = Network::read();
-            let interface = network.interface_of(ip);
-            // Where either of two addresses with one port is a wildcard, Linux says "not available".
-            let is_ours = ip.is_unspecified() || interface.is_some();
-            match interface {
-                _ if is_ours && errno == Some(libc::EADDRNOTAVAIL) && address.port() != 0 => in_use(),
+            match network.interface_of(ip) {
                 None => explained(
                     ErrorKind::AddressNotAvailable,
                     format!("{ip} is not an address of this host, which has {}", network.list(|_| true)),

@@ -63,7 +63,7 @@ impl CmId {
             .map_err(|error| wrong_state("disconnect", &error))
     }
 
-    /// What to tell the peer about `pair`, with at most `reads` incoming and outgoing ones.
+    /// What to tell the peer about `pair`, with at most `reads` incoming and outgoing RDMA reads.
     pub(super) fn parameters(
         &self,
         pair: &NewPair<'_>,

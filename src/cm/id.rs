@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, io, mem};
 
 use super::channel::EventChannel;
 use super::explain;
@@ -217,12 +217,24 @@ impl CmId {
     /// If the address is in use, is not this host's, or has no RDMA device behind it.
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&mut self, address: SocketAddr) -> Result<()> {
+        self.try_bind(address).map_err(|error| {
+            // Linux also says "not available" for a port in use, if either address is a wildcard.
+            let unclear = error.raw_os_error() == Some(libc::EADDRNOTAVAIL) && address.port() != 0;
+            let mut any_port = address;
+            any_port.set_port(0);
+            if unclear && Self::new(&self.channel, 0).is_ok_and(|other| other.try_bind(any_port).is_ok()) {
+                return explain::port_in_use(address, &error);
+            }
+            explain::bind(address, &error)
+        })
+    }
+
+    fn try_bind(&self, address: SocketAddr) -> io::Result<()> {
         let raw = sys::socket_address(address);
         self.locked(|id| {
             // SAFETY: `locked` gives a live id, and the address outlives the call.
             sys::check(unsafe { self.rdmacm().rdma_bind_addr(id, raw.as_ptr().cast_mut().cast()) })
         })
-        .map_err(|error| explain::bind(address, &error))
     }
 
     /// Takes requests from now on, with up to `backlog` of them waiting to be read.

@@ -36,7 +36,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        // Soft-RoCE leaves a destroyed queue pair's entries in place, where they would take up room.
+        // A provider may leave a destroyed queue pair's entries in place, where they would take up room.
         self.queue.drain_to_backlog(|backlog, _| {
             backlog.retain(|entry| self.shared || IdRange::number(entry.id()) != self.id_range)
         });

@@ -1,7 +1,17 @@
 //! What adapters and their providers do differently from the man pages: each habit, once.
 //!
 //! A habit that only one family has, and that costs something to allow for, is a field of [`Quirks`].
-//! The rest are allowed for on every adapter.
+//! The rest are allowed for on every adapter: by the items below, or by a rule that the code always keeps.
+//!
+//! | Habit | Rule |
+//! |---|---|
+//! | mlx4 and mlx5 read a segment's length of 0 as 2 GiB. | `post::entry` leaves empty segments out. |
+//! | Before rdma-core 64, Soft-RoCE's `ibv_wr_set_sge_list` adds lengths up wrongly. | `post::extended` takes only requests with one segment. |
+//! | Soft-RoCE needs `IBV_SEND_INLINE` even with `ibv_wr_set_inline_data`. | `post::extended` passes every flag. |
+//! | Soft-RoCE's `ibv_wr_complete` fails with the requests queued, if the doorbell does. | Such a failure proves no refusal. |
+//! | mlx5 sizes a send queue by `send_ops_flags`. | `post::operations` names binds, although `ibv_post_send` posts them. |
+//! | hns grants fewer inline bytes than were asked for, instead of refusing. | `queue::create` checks what was granted. |
+//! | Soft-RoCE leaves a destroyed queue pair's completions in their queue. | A `Reservation` purges them. |
 
 use std::ffi::c_int;
 use std::io;

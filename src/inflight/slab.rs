@@ -93,8 +93,8 @@ impl Slab {
         Ok(Done { record })
     }
 
-    /// Gives every receive back, in the order of posting.
-    pub(crate) fn end(&mut self) -> Vec<Done> {
+    /// Gives every receive back, in the order of posting. The queue must have been destroyed.
+    pub(crate) fn end(mut self) -> Vec<Done> {
         let mut records: Vec<_> = self.slots.iter_mut().filter_map(Option::take).collect();
         records.sort_by_key(|record| record.id);
         records.iter_mut().for_each(|record| record.end_with(Outcome::Flushed(None)));

@@ -1,10 +1,9 @@
 //! The locked-memory limit, which all registered memory must fit in.
 #![forbid(unsafe_code)]
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::sys;
 
 /// Raises the soft locked-memory limit to the hard one, which needs no privilege. Returns the new
 /// limit in bytes, or `None` for unlimited.
@@ -25,12 +24,7 @@ use crate::host::Host;
 /// If a sandbox forbids the system call.
 #[doc(alias = "RLIMIT_MEMLOCK", alias = "setrlimit")]
 pub fn raise_memlock_limit() -> Result<Option<u64>> {
-    let Rlimit { current, maximum } = getrlimit(Resource::Memlock);
-    if current != maximum {
-        setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum })
-            .map_err(|errno| Error::os("raise the locked-memory limit", &errno.into()))?;
-    }
-    Ok(maximum)
+    sys::raise_memlock_limit().map_err(|error| Error::os("raise the locked-memory limit", &error))
 }
 
 /// How many more bytes the locked-memory limit lets this process register now. `None` if no limit

@@ -2,13 +2,17 @@
 //!
 //! Of the threads that wait on one connection, one sleeps on its descriptors and wakes the others.
 
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
+
+use once_cell::sync::OnceCell;
 
 use super::link::{Link, Timeout};
 use crate::support::Deadline;
@@ -20,17 +24,44 @@ pub(crate) const NAP: Duration = Duration::from_millis(1);
 struct Sleeper {
     thread: thread::Thread,
     woken: AtomicBool,
+    /// Whether the thread is in `poll(2)`, which unparking does not end.
+    polling: AtomicBool,
+    /// An eventfd that ends it, made when the thread first polls.
+    interrupt: OnceCell<File>,
+}
+
+impl Sleeper {
+    /// Sleeps until one of `fds` is readable, the thread is woken or the time is up. Tells which are readable.
+    fn poll(&self, [first, second]: [BorrowedFd<'_>; 2], timeout: Duration) -> [bool; 2] {
+        let Ok(mut interrupt) = self.interrupt.get_or_try_init(sys::event_counter) else {
+            // Out of descriptors, so a wake-up is found by looking often.
+            return sys::wait_readable([first, second], timeout.min(NAP)).unwrap_or([true; 2]);
+        };
+        self.polling.store(true, SeqCst);
+        let timeout = if self.woken.load(SeqCst) { Duration::ZERO } else { timeout };
+        let ready = sys::wait_readable([first, second, interrupt.as_fd()], timeout);
+        self.polling.store(false, SeqCst);
+        let [first, second, interrupted] = ready.unwrap_or([true; 3]);
+        if interrupted {
+            let _ = interrupt.read(&mut [0; 8]);
+        }
+        [first, second]
+    }
 }
 
 impl Wake for Sleeper {
     fn wake(self: Arc<Self>) {
         self.woken.store(true, SeqCst);
         self.thread.unpark();
+        if let Some(mut interrupt) = self.interrupt.get().filter(|_| self.polling.load(SeqCst)) {
+            let _ = interrupt.write(&1u64.to_ne_bytes());
+        }
     }
 }
 
 fn new_sleeper() -> Arc<Sleeper> {
-    Arc::new(Sleeper { thread: thread::current(), woken: AtomicBool::new(false) })
+    let (woken, polling, interrupt) = Default::default();
+    Arc::new(Sleeper { thread: thread::current(), woken, polling, interrupt })
 }
 
 impl Link {
@@ -69,18 +100,17 @@ impl Link {
         }
         self.notifier.iter().for_each(|notifier| engine.arm(notifier));
         let timeout = engine.tick().min(timeout);
-        // From here on whatever concerns this thread makes a descriptor readable, and only it reads them.
         if sleeper.woken.load(SeqCst) {
             return;
         }
+        // From here on only this thread reads the descriptors.
         engine.watched = true;
         drop(engine);
         let events = self.events.as_fd();
-        let ready = match &self.notifier {
-            Some(notifier) => sys::wait_readable([events, notifier.channel.as_fd()], timeout),
-            None => sys::wait_readable([events], timeout.min(NAP)).map(|[event]| [event, false]),
+        let [event, completion] = match &self.notifier {
+            Some(notifier) => sleeper.poll([events, notifier.channel.as_fd()], timeout),
+            None => sleeper.poll([events, events], timeout.min(NAP)),
         };
-        let [event, completion] = ready.unwrap_or([true; 2]);
         let mut engine = self.engine();
         engine.watched = false;
         self.notifier.iter().filter(|_| completion).for_each(|notifier| engine.read_notifications(notifier));

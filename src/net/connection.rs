@@ -11,7 +11,7 @@ use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 macro_rules! common_methods {
     () => {
         /// An empty buffer for at least `capacity` bytes. Up to the message size it comes from the
-        /// connection's own message_pool; a larger one is registered now, which takes system calls.
+        /// connection's own pool; a larger one is registered now, which takes system calls.
         ///
         /// # Errors
         /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much.

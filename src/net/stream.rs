@@ -78,7 +78,7 @@ impl Stream {
         }
         if how != Shutdown::Write {
             self.0.stopped_reading.store(true, SeqCst);
-            engine.probe(); // Its completion wakes a thread that is reading.
+            engine.wake_waiters();
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ impl Entries {
     pub(super) fn new(depth: usize, most_segments: usize, most_inline: usize) -> Option<Self> {
         let inline_offset = size_of::<sys::ibv_send_wr>() + most_segments * size_of::<sys::ibv_sge>();
         let stride = (inline_offset + most_inline).next_multiple_of(16);
-        let layout = Layout::from_size_align(stride * (depth + 1), 64).ok()?;
+        let layout = Layout::from_size_align(stride.checked_mul(depth + 1)?, 64).ok()?;
         // SAFETY: the size is not 0. Zeroed entries are valid, and each link stays within the
         // allocation or points just behind it, where no chain reaches.
         unsafe {

@@ -19,8 +19,7 @@ impl Kinds {
     const WRITES: Self = Self(1 << sys::IBV_WR_RDMA_WRITE);
     /// Inline data.
     const INLINE: u32 = 1 << 30;
-    /// A request without exactly one segment. This path never takes those, because Soft-RoCE's
-    /// `ibv_wr_set_sge_list` adds lengths up wrongly before rdma-core 64.
+    /// A request without exactly one segment. This path never takes those: see `quirks`.
     pub(super) const NOT_ONE_SEGMENT: Self = Self(1 << 31);
 
     /// The kinds of a request that is not empty.
@@ -179,7 +178,7 @@ pub(crate) fn operations(transport: u32, features: Features, windows: bool) -> u
             wanted |= sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
         }
     }
-    // mlx5 sizes its queue by these flags, so binds are named although `ibv_post_send` posts them.
+    // `ibv_post_send` posts these, but a provider may size its queue by the flags.
     let for_windows =
         sys::IBV_QP_EX_WITH_BIND_MW | sys::IBV_QP_EX_WITH_LOCAL_INV | sys::IBV_QP_EX_WITH_SEND_WITH_INV;
     if windows { wanted | for_windows } else { wanted }
@@ -242,7 +241,7 @@ unsafe fn issue(
     // SAFETY: the caller's promise; each arm reads only the union members that `describe` set for it.
     unsafe {
         (*extended).wr_id = id;
-        // Soft-RoCE needs the inline flag here too, although `wr_set_inline_data` implies it.
+        // The inline flag too, although `wr_set_inline_data` should imply it.
         (*extended).wr_flags = request.send_flags;
         let (rdma, atomic, word) = (&request.wr.rdma, &request.wr.atomic, &request.__bindgen_anon_1.imm_data);
         match opcode {

@@ -1,6 +1,6 @@
 //! One receive queue for many queue pairs.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, ptr};
 
 use super::refusal::{poisoned, wrong_queue};
@@ -213,7 +213,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
         let (slab, _) = core.handle.destroy().map_err(|(handle, error)| {
             Rejected::kept(handle.kept().1.context().failure(OPERATION, &error))
         })?;
-        Ok(lock(&slab).end())
+        Ok(slab.into_inner().unwrap_or_else(PoisonError::into_inner).end())
     }
 
     /// The C object, valid while `self` lives.

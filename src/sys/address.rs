@@ -9,10 +9,15 @@ use socket2::{SockAddr, SockAddrStorage};
 /// `address` for C. An IPv4-mapped address becomes a plain IPv4 one, as rdma_cm needs it.
 pub(crate) fn socket_address(mut address: SocketAddr) -> SockAddr {
     address.set_ip(address.ip().to_canonical());
+    without_flow_label(address).into()
+}
+
+/// The label means nothing to rdma_cm, and would make equal addresses compare as different.
+fn without_flow_label(mut address: SocketAddr) -> SocketAddr {
     if let SocketAddr::V6(address) = &mut address {
         address.set_flowinfo(0);
     }
-    address.into()
+    address
 }
 
 /// The IP address and port at `raw`; `None` for another family.
@@ -29,7 +34,7 @@ pub(crate) unsafe fn read_address(raw: *const libc::sockaddr) -> Option<SocketAd
             _ => return None,
         };
         (&raw mut storage).cast::<u8>().copy_from_nonoverlapping(raw.cast(), len);
-        SockAddr::new(storage, len as libc::socklen_t).as_socket()
+        SockAddr::new(storage, len as libc::socklen_t).as_socket().map(without_flow_label)
     }
 }
 

@@ -8,6 +8,7 @@
 mod address;
 mod descriptor;
 mod handle;
+mod limit;
 mod mapping;
 pub(crate) mod provider;
 mod result;
@@ -29,6 +30,7 @@ pub(crate) use address::{local_addresses, read_address, socket_address};
 pub use bindings::*;
 pub(crate) use descriptor::{any_of, event_counter, retry_when_readable, set_nonblocking, wait_readable};
 pub(crate) use handle::Handle;
+pub(crate) use limit::raise_memlock_limit;
 pub(crate) use mapping::Mapping;
 pub(crate) use result::{check, check_ready, create, text};
 pub(crate) use table::{Rdmacm, Verbs};

@@ -159,18 +159,14 @@ fn an_answer_names_the_loan_that_it_settles() {
     }
 }
 
-mod in_guest {
-    use super::*;
-
-    /// The wake-up comes from the flush of the receives, which Soft-RoCE does at once. On libmlx5 the queue
-    /// pair can be destroyed first, and then the thread sleeps until its timeout or its next probe.
-    #[test]
-    fn aborting_wakes_a_thread_that_is_receiving() {
-        assert_guest();
-        let (client, _server) = pair(&options().keepalive(Duration::from_secs(600)));
+#[test]
+fn aborting_wakes_a_thread_that_is_receiving() {
+    // It cannot count on the flush of the receives: libmlx5 discards that when the queue pair goes first.
+    for _ in 0..5 {
+        let (client, _server) = pair(&options());
         thread::scope(|scope| {
             let receiver = scope.spawn(|| client.receive().unwrap_err().kind());
-            thread::sleep(Duration::from_millis(200));
+            thread::sleep(BRIEF);
             client.abort();
             assert_eq!(within(PATIENCE / 2, || receiver.join().unwrap()), Closed);
         });

@@ -24,7 +24,7 @@ impl Engine {
             return Ok(Err(Error::too_large(SEND, "its length", len as u64, self.peer_message_size as u64)
                 .with_help("raise `Options::message_size` on the peer, or lend it the memory")));
         }
-        if self.shutdown != ShutdownState::No {
+        if self.shutdown != ShutdownState::Open {
             return Ok(Err(closed("this end").with_operation(SEND)));
         }
         match self.admit(1 + others, SEND)? {

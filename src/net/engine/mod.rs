@@ -52,9 +52,11 @@ enum Phase {
 /// How far this end is with saying that no message follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ShutdownState {
-    No,
-    Due,
-    Sent,
+    /// The program may still send.
+    Open,
+    /// The `End` message waits for room in the send queue.
+    EndDue,
+    EndSent,
 }
 
 pub(crate) struct Engine {
@@ -129,7 +131,7 @@ impl Engine {
             message_size: options.message_size,
             requests: 0,
             reads: 0,
-            shutdown: ShutdownState::No,
+            shutdown: ShutdownState::Open,
             peer_finished: false,
             peer_misbehaved: false,
             undelivered: false,
@@ -191,7 +193,7 @@ impl Engine {
     }
 
     /// Posts a write of no bytes, which the peer's adapter answers, unless a completion is due anyway.
-    pub(super) fn probe(&mut self) {
+    fn probe(&mut self) {
         if let Some(pair) =
             self.pair.as_mut().filter(|pair| matches!(self.phase, Phase::Open) && pair.in_flight() == 0)
         {
@@ -287,7 +289,7 @@ impl Engine {
         self.invalidate_due();
         let Some(pair) = self.pair.as_mut().filter(|pair| pair.room() > 0) else { return };
         let kind = match &self.credits {
-            Some(_) if self.shutdown == ShutdownState::Due => Kind::End,
+            Some(_) if self.shutdown == ShutdownState::EndDue => Kind::End,
             Some(credits) if credits.are_due() && !self.peer_finished => Kind::Credits,
             _ => return,
         };
@@ -297,7 +299,7 @@ impl Engine {
             Err(rejected) => self.fail(rejected.into()),
         }
         if kind == Kind::End {
-            self.shutdown = ShutdownState::Sent;
+            self.shutdown = ShutdownState::EndSent;
         }
     }
 
@@ -435,10 +437,16 @@ impl Engine {
         self.slots.register(blocked, waker);
     }
 
+    /// Has every caller that waits look again.
+    pub(super) fn wake_waiters(&mut self) {
+        self.slots.wake_general();
+    }
+
     /// Says that no message follows those that are posted.
     pub(crate) fn finish_sending(&mut self) {
-        if self.shutdown == ShutdownState::No {
-            self.shutdown = if self.credits.is_some() { ShutdownState::Due } else { ShutdownState::Sent };
+        if self.shutdown == ShutdownState::Open {
+            self.shutdown =
+                if self.credits.is_some() { ShutdownState::EndDue } else { ShutdownState::EndSent };
             self.slots.wake_general();
             self.progress();
         }
@@ -449,7 +457,7 @@ impl Engine {
         self.finish_sending();
         match self.over("close the connection") {
             Some(error) => Ok(if self.undelivered { Err(error) } else { Ok(()) }),
-            None if self.shutdown == ShutdownState::Sent
+            None if self.shutdown == ShutdownState::EndSent
                 && self.pair.as_ref().is_none_or(|pair| pair.in_flight() == 0) =>
             {
                 Ok(Ok(()))

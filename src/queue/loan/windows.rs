@@ -26,7 +26,7 @@ pub(in crate::queue) struct Windows {
     forgotten_at: u64,
 }
 
-/// How far one window is through its tags. A key was last used before the previous half lap began.
+/// How far one window is through its tags. Its next key was last used before the previous half lap began.
 struct Lap {
     tag: u8,
     loans: u8,
