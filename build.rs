@@ -1,20 +1,26 @@
-//! Generates the bindings to libibverbs and librdmacm from the installed headers.
+//! Generates the bindings to libibverbs and librdmacm from the installed headers, links both, and sets
+//! `cfg(linked)`. A build without that uses the committed bindings.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    #[cfg(feature = "verbs")]
-    if let Err(message) = verbs::generate() {
-        println!("cargo::error={message}");
+    println!("cargo::rerun-if-env-changed=DOCS_RS");
+    println!("cargo::rustc-check-cfg=cfg(linked)");
+    // docs.rs has no headers.
+    #[cfg(all(feature = "verbs", not(feature = "runtime-loading")))]
+    if std::env::var_os("DOCS_RS").is_none() {
+        match verbs::generate() {
+            Ok(()) => println!("cargo::rustc-cfg=linked"),
+            Err(message) => println!("cargo::error={message}"),
+        }
     }
 }
 
-#[cfg(feature = "verbs")]
+#[cfg(all(feature = "verbs", not(feature = "runtime-loading")))]
 mod verbs {
     use std::path::PathBuf;
-    use std::{env, fs, panic};
+    use std::{env, panic};
 
     const HEADER: &str = "src/sys/wrapper.h";
-    const SNAPSHOT: &str = "src/sys/snapshot.rs";
 
     fn install(what: &str, debian: &str, fedora: &str) -> String {
         format!("{what}: install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)")
@@ -22,16 +28,7 @@ mod verbs {
 
     pub fn generate() -> Result<(), String> {
         println!("cargo::rerun-if-changed={HEADER}");
-        println!("cargo::rerun-if-env-changed=DOCS_RS");
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-        if env::var_os("DOCS_RS").is_some() {
-            // docs.rs has no headers. It checks types and links nothing, so a snapshot serves.
-            println!("cargo::rerun-if-changed={SNAPSHOT}");
-            // Not `fs::copy`, which would keep the mode of a read-only source.
-            return fs::read(SNAPSHOT)
-                .and_then(|snapshot| fs::write(out.join("bindings.rs"), snapshot))
-                .map_err(|error| format!("{SNAPSHOT}: {error}"));
-        }
 
         let mut includes = Vec::new();
         for name in ["libibverbs", "librdmacm"] {
@@ -57,6 +54,7 @@ mod verbs {
             .header(HEADER)
             .clang_args(includes.iter().map(|path| format!("-I{}", path.display())))
             .allowlist_item("_*(ibv|rdma|IBV|RDMA)_.*")
+            .allowlist_type("verbs_context")
             .blocklist_function("__ibv_reg_mr.*")
             .prepend_enum_name(false)
             .derive_default(true)

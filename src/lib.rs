@@ -69,51 +69,51 @@
 //! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older |
 #![allow(clippy::field_reassign_with_default, reason = "C structs grow, so they start zeroed")]
 
-#[cfg(all(feature = "verbs", not(all(target_os = "linux", target_pointer_width = "64"))))]
+#[cfg(all(feature = "api", not(all(target_os = "linux", target_pointer_width = "64"))))]
 compile_error!("safe-rdma needs 64-bit Linux");
 
 pub mod host;
 
-/// Applies `#[cfg(feature = "verbs")]` to each item.
-macro_rules! with_verbs {
-    ($($item:item)*) => { $(#[cfg(feature = "verbs")] $item)* };
+/// Applies `#[cfg(feature = "api")]` to each item.
+macro_rules! with_api {
+    ($($item:item)*) => { $(#[cfg(feature = "api")] $item)* };
 }
 
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 #[macro_use]
 mod support;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod cm;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod completion;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod device;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod error;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 mod inflight;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 mod interop;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod memory;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod net;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 mod parent;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 mod post;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod prelude;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod queue;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod request;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "api")]
 pub mod sys;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
-with_verbs! {
+with_api! {
     pub use completion::*;
     pub use device::*;
     pub use error::*;
@@ -124,7 +124,7 @@ with_verbs! {
 }
 
 // A link's first definition counts, so these replace the guide's own, which lead to files.
-#[cfg(all(any(doc, doctest), feature = "verbs"))]
+#[cfg(all(any(doc, doctest), feature = "api"))]
 #[doc = "[connections]: crate::net
 [glossary]: crate::glossary
 [lab]: crate#the-manual
@@ -137,10 +137,10 @@ with_verbs! {
 #[doc = include_str!("../docs/guide.md")]
 pub mod guide {}
 
-#[cfg(all(any(doc, doctest), feature = "verbs"))]
+#[cfg(all(any(doc, doctest), feature = "api"))]
 #[doc = include_str!("../docs/glossary.md")]
 pub mod glossary {}
 
-#[cfg(all(doctest, feature = "verbs"))]
+#[cfg(all(doctest, feature = "api"))]
 #[doc = include_str!("../README.md")]
 struct Readme;

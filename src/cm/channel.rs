@@ -49,7 +49,7 @@ impl EventChannel {
     /// If there is no RDMA device, or `/dev/infiniband/rdma_cm` is missing or closed to the process.
     #[doc(alias = "rdma_create_event_channel")]
     pub fn new() -> Result<Self> {
-        let rdmacm = Rdmacm::system();
+        let rdmacm = Rdmacm::system()?;
         // SAFETY: the call takes nothing.
         let raw = sys::create(|| unsafe { rdmacm.rdma_create_event_channel() })
             .map_err(|error| explain::unavailable(&error))?;

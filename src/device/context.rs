@@ -104,7 +104,7 @@ impl Context {
         let identity = identity(&device);
         let failed = |error| explain::call(&name, Action::TakeOverContext, &error);
         // SAFETY: the caller's promise. The handle cannot close it until nothing can fail any more.
-        let handle = ManuallyDrop::new(unsafe { Handle::new(Verbs::system(), raw, device) });
+        let handle = ManuallyDrop::new(unsafe { Handle::new(Verbs::system()?, raw, device) });
         let capabilities = Capabilities::query(&handle).map_err(failed)?;
         sys::set_nonblocking(events).map_err(failed)?;
         Ok(Self::new(ManuallyDrop::into_inner(handle), capabilities, identity))

@@ -51,7 +51,7 @@ impl Device {
     /// If there is none, the error says why: no adapter, module, device node or provider.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
-        let (verbs, mut count) = (Verbs::system(), 0);
+        let (verbs, mut count) = (Verbs::system()?, 0);
         // SAFETY: `count` outlives the call.
         let raw = sys::create(|| unsafe { verbs.ibv_get_device_list(&mut count) });
         let list = Arc::new(List { raw: raw.map_err(|error| explain::no_devices(Some(&error)))?, verbs });

@@ -22,7 +22,10 @@ mod table;
     missing_debug_implementations
 )]
 mod bindings {
+    #[cfg(linked)]
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+    #[cfg(not(linked))]
+    include!("snapshot.rs");
 }
 
 pub(crate) use address::{local_addresses, read_address, socket_address};

@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use super::bindings::{self, *};
+use crate::error::Result;
 
 /// Declares a table, with a method for each function and the instance that the linker fills in.
 macro_rules! table {
@@ -19,9 +20,9 @@ macro_rules! table {
 
         impl $table {
             /// The functions of the library that the program is linked to.
-            pub(crate) fn system() -> &'static Self {
+            pub(crate) fn system() -> Result<&'static Self> {
                 static LINKED: $table = $table { $($name: bindings::$name,)* };
-                &LINKED
+                Ok(&LINKED)
             }
 
             $(
