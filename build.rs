@@ -1,5 +1,5 @@
 //! Generates the bindings to libibverbs and librdmacm from the installed headers, links both, and sets
-//! `cfg(linked)`. A build without that uses the committed bindings.
+//! `cfg(linked)`. A build without that uses the committed bindings of `src/sys/loaded`.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

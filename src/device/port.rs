@@ -220,7 +220,10 @@ impl Port {
         };
         match sys::check(code) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENODATA | libc::EINVAL)) => Ok(None),
-            Err(error) => Err(self.context.failure(Action::ReadGids, &error)),
+            Err(error) => {
+                let failure = self.context.failure(Action::ReadGids, &error);
+                Err(self.context.verbs().blame_if_lacking(c"_ibv_query_gid_ex", failure))
+            }
             Ok(()) => {
                 // SAFETY: every member of the union is 16 plain bytes.
                 let gid = Gid::from_bytes(unsafe { entry.gid.raw });

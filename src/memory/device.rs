@@ -88,7 +88,8 @@ impl DeviceMemory {
                 Error::unsupported(OPERATION, domain.context().name(), "dma-buf").with_errno(failure.errno())
             }
             failure => failure,
-        })?;
+        });
+        let raw = raw.map_err(|error| domain.verbs().blame_if_lacking(c"ibv_reg_dmabuf_mr", error))?;
         // SAFETY: the region was just made.
         let region = Arc::new(unsafe { Handle::new(domain.verbs(), raw, Arc::clone(domain)) });
         Ok(Self { region, address: offset, len, exposed: remote != 0 })

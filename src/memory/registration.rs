@@ -37,11 +37,12 @@ pub(super) unsafe fn register(
     });
     trace!(len, flags, ok = region.is_ok(), "register");
     let writable = flags & sys::IBV_ACCESS_LOCAL_WRITE != 0;
-    region.map_err(|error| match flags & sys::IBV_ACCESS_ON_DEMAND {
+    let region = region.map_err(|error| match flags & sys::IBV_ACCESS_ON_DEMAND {
         0 => explain::registration(domain.context().name(), start.addr(), len, writable, &error),
         // Nothing is pinned, so the locked-memory limit is innocent.
         _ => domain.context().failure(OPERATION, &error),
-    })
+    });
+    region.map_err(|error| domain.verbs().blame_if_lacking(c"ibv_reg_mr_iova2", error))
 }
 
 pub(super) fn check_size(domain: &DomainCore, len: usize) -> Result<()> {

@@ -1,7 +1,8 @@
 //! The raw bindings, for vendor extensions that start from an `as_raw()` pointer.
 //!
 //! This module follows the headers of the machine that builds it, so it is outside the crate's
-//! compatibility promise.
+//! compatibility promise. With the feature `runtime-loading` it has the items of rdma-core 44 instead,
+//! and a function whose library is missing, or too old, fails with `EOPNOTSUPP`.
 
 // The rest of the crate takes only types and constants from the bindings. It calls the two libraries
 // through `table`, and an open device's own entry points through `provider`.
@@ -12,8 +13,10 @@ mod limit;
 mod mapping;
 pub(crate) mod provider;
 mod result;
+mod system;
 mod table;
 
+#[cfg(linked)]
 #[allow(
     warnings,
     clippy::all,
@@ -22,11 +25,12 @@ mod table;
     missing_debug_implementations
 )]
 mod bindings {
-    #[cfg(linked)]
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
-    #[cfg(not(linked))]
-    include!("snapshot.rs");
 }
+#[cfg(not(linked))]
+mod loaded;
+#[cfg(not(linked))]
+use loaded as bindings;
 
 pub(crate) use address::{local_addresses, read_address, socket_address};
 #[doc(hidden)]

@@ -3,14 +3,17 @@
 //! A device or an event channel knows the table that it came from, and so does all that is made from
 //! it. Each library has its own half, so that a program without connections does not link librdmacm.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr;
 
 use super::bindings::{self, *};
-use crate::error::Result;
+use super::system;
+use crate::error::{Error, ErrorKind, Result};
 
-/// Declares a table, with a method for each function and the instance that the linker fills in.
+/// Declares a table, with a method for each function and the instance for the system's library, which
+/// `$load` makes ready.
 macro_rules! table {
-    ($(#[$meta:meta])* $table:ident {
+    ($(#[$meta:meta])* $table:ident, $load:path {
         $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*
     }) => {
         $(#[$meta])*
@@ -19,10 +22,10 @@ macro_rules! table {
         }
 
         impl $table {
-            /// The functions of the library that the program is linked to.
+            /// The functions of the system's library, which is linked, or loaded by the first call of this.
             pub(crate) fn system() -> Result<&'static Self> {
-                static LINKED: $table = $table { $($name: bindings::$name,)* };
-                Ok(&LINKED)
+                static SYSTEM: $table = $table { $($name: bindings::$name,)* };
+                $load().map(|()| &SYSTEM)
             }
 
             $(
@@ -39,7 +42,7 @@ macro_rules! table {
 
 table! {
     /// The functions of libibverbs.
-    Verbs {
+    Verbs, system::load_verbs {
         fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device;
         fn ibv_free_device_list(list: *mut *mut ibv_device);
         fn ibv_get_device_guid(device: *mut ibv_device) -> __be64;
@@ -88,7 +91,7 @@ table! {
 
 table! {
     /// The functions of librdmacm, and the one of libibverbs that is called on its devices.
-    Rdmacm {
+    Rdmacm, system::load_rdmacm {
         fn rdma_create_event_channel() -> *mut rdma_event_channel;
         fn rdma_destroy_event_channel(channel: *mut rdma_event_channel);
         fn rdma_get_cm_event(channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event) -> c_int;
@@ -112,5 +115,21 @@ table! {
         fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context;
         fn rdma_free_devices(list: *mut *mut ibv_context);
         fn ibv_get_device_index(device: *mut ibv_device) -> c_int;
+    }
+}
+
+impl Verbs {
+    /// `error` from a call of `function`, reworded if the cause is that the system's library lacks it.
+    pub(crate) fn blame_if_lacking(&self, function: &CStr, error: Error) -> Error {
+        let is_lacking = error.kind() == ErrorKind::Unsupported
+            && Self::system().is_ok_and(|system| ptr::eq(self, system))
+            && system::verbs_lack(function);
+        if !is_lacking {
+            return error;
+        }
+        let cause = format!("this host's libibverbs is too old to have {}", function.to_string_lossy());
+        Error::new(ErrorKind::Unsupported, error.operation().to_owned(), cause)
+            .with_errno(error.errno())
+            .with_help("install a newer rdma-core; release 44 has all that this program calls")
     }
 }
