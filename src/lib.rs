@@ -83,6 +83,8 @@ macro_rules! with_api {
 #[macro_use]
 mod support;
 #[cfg(feature = "api")]
+mod backend;
+#[cfg(feature = "api")]
 pub mod cm;
 #[cfg(feature = "api")]
 pub mod completion;
@@ -108,6 +110,10 @@ pub mod prelude;
 pub mod queue;
 #[cfg(feature = "api")]
 pub mod request;
+#[cfg(feature = "sim")]
+pub mod sim;
+#[cfg(feature = "sim")]
+mod simulation;
 #[cfg(feature = "api")]
 pub mod sys;
 #[cfg(feature = "tokio")]

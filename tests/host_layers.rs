@@ -4,8 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use those before it.
-const LAYERS: &str =
-    "support parent host error sys device memory completion request inflight post queue cm net tokio interop";
+const LAYERS: &str = "support parent host error sys simulation backend device memory completion request inflight post queue cm net tokio sim interop";
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -12,6 +12,7 @@ use super::handshake::NewPair;
 use super::id::CmId;
 use super::lookup::lookup;
 use super::request::ConnectRequest;
+use crate::backend::Backend;
 use crate::device::quirks::PRESENCE_CHECK;
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::queue::{Done, QueuePair};
@@ -27,7 +28,16 @@ impl CmId {
     /// # Errors
     /// Those of [`EventChannel::new`].
     pub fn standalone() -> Result<Self> {
-        let mut id = Self::new(&EventChannel::new()?, 0)?;
+        Self::standalone_in(Backend::current()?)
+    }
+
+    /// A standalone id that can bind to `address`, or connect to it, even if that is a simulated one.
+    pub(crate) fn standalone_for(address: SocketAddr) -> Result<Self> {
+        Self::standalone_in(Backend::of_address(address.ip())?)
+    }
+
+    fn standalone_in(backend: Backend) -> Result<Self> {
+        let mut id = Self::new(&EventChannel::of_backend(backend)?, 0)?;
         id.standalone = true;
         Ok(id)
     }
@@ -38,7 +48,7 @@ impl CmId {
     /// Those of [`bind`](Self::bind), and if the name has no address.
     pub fn listening(address: impl ToSocketAddrs) -> Result<Self> {
         lookup(address, |address| {
-            let mut id = Self::standalone()?;
+            let mut id = Self::standalone_for(address)?;
             id.bind(address)?;
             id.listen(BACKLOG)?;
             Ok(id)
@@ -52,7 +62,7 @@ impl CmId {
     pub fn resolved(address: impl ToSocketAddrs, timeout: Duration) -> Result<Self> {
         let deadline = Deadline::after(timeout);
         lookup(address, |address| {
-            let mut id = Self::standalone()?;
+            let mut id = Self::standalone_for(address)?;
             id.resolve(address, deadline.left())?;
             Ok(id)
         })
@@ -64,7 +74,9 @@ impl CmId {
     /// [`NoDevice`](ErrorKind::NoDevice) if the way to it is not through an RDMA device, with the
     /// addresses that would work; [`Unreachable`](ErrorKind::Unreachable) if it does not answer in time.
     pub fn resolve(&mut self, peer: SocketAddr, timeout: Duration) -> Result<()> {
-        let (deadline, late) = (Deadline::after(timeout), || explain::resolve(Some(peer), libc::ETIMEDOUT));
+        let backend = self.backend().clone();
+        let (deadline, late) =
+            (Deadline::after(timeout), || explain::resolve(&backend, Some(peer), libc::ETIMEDOUT));
         self.start_resolve_address(peer, timeout)?;
         self.expect(deadline, |kind| matches!(kind, CmEventKind::AddressResolved).then_some(()))?
             .ok_or_else(late)?;
@@ -121,7 +133,7 @@ impl CmId {
             let accepting = lock(&self.channel().0.accepting);
             match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
                 Some(CmEventKind::Request(mut request)) => {
-                    request.id_mut().move_to(&EventChannel::new()?)?;
+                    request.id_mut().move_to(&EventChannel::of_backend(self.backend().clone())?)?;
                     request.id_mut().standalone = true;
                     return Ok(Some(request));
                 }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use super::explain;
+use crate::backend::Backend;
 use crate::error::Result;
 use crate::sys::{self, Rdmacm};
 
@@ -20,6 +21,7 @@ pub(super) struct ChannelCore {
     /// Invariant: live, and came from `rdmacm`.
     raw: NonNull<sys::rdma_event_channel>,
     rdmacm: &'static Rdmacm,
+    backend: Backend,
     /// Invariant: held for every C call on the channel or one of its ids, and for every access to
     /// an id's fields, because reading an event changes them. It is never held while waiting, and
     /// no event is unacknowledged when it is released.
@@ -49,14 +51,29 @@ impl EventChannel {
     /// If there is no RDMA device, or `/dev/infiniband/rdma_cm` is missing or closed to the process.
     #[doc(alias = "rdma_create_event_channel")]
     pub fn new() -> Result<Self> {
-        let rdmacm = Rdmacm::system()?;
+        Self::of_backend(Backend::current()?)
+    }
+
+    pub(super) fn of_backend(backend: Backend) -> Result<Self> {
+        let rdmacm = backend.rdmacm()?;
         // SAFETY: the call takes nothing.
-        let raw = sys::create(|| unsafe { rdmacm.rdma_create_event_channel() })
-            .map_err(|error| explain::unavailable(&error))?;
-        let channel =
-            Self(Arc::new(ChannelCore { raw, rdmacm, calls: Mutex::default(), accepting: Mutex::default() }));
-        sys::set_nonblocking(channel.as_fd()).map_err(|error| explain::unavailable(&error))?;
+        let raw = backend
+            .within(|| sys::create(|| unsafe { rdmacm.rdma_create_event_channel() }))
+            .map_err(|error| explain::unavailable(&backend, &error))?;
+        let channel = Self(Arc::new(ChannelCore {
+            raw,
+            rdmacm,
+            backend,
+            calls: Mutex::default(),
+            accepting: Mutex::default(),
+        }));
+        sys::set_nonblocking(channel.as_fd())
+            .map_err(|error| explain::unavailable(channel.backend(), &error))?;
         Ok(channel)
+    }
+
+    pub(super) fn backend(&self) -> &Backend {
+        &self.0.backend
     }
 
     /// The table for calls on the channel and its ids.

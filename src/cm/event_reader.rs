@@ -11,6 +11,7 @@ use super::event::{CmEvent, CmEventKind};
 use super::explain;
 use super::id::{self, CmId};
 use super::request::ConnectRequest;
+use crate::backend::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::support::lock;
 use crate::sys;
@@ -39,7 +40,9 @@ impl EventChannel {
     #[doc(alias = "rdma_get_cm_event", alias = "rdma_ack_cm_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<CmEvent>> {
         let copied = sys::retry_when_readable(self.as_fd(), timeout, || self.read());
-        Ok(copied.map_err(|error| Error::os("read a connection event", &error))?.map(RawEvent::interpret))
+        Ok(copied
+            .map_err(|error| Error::os("read a connection event", &error))?
+            .map(|raw| raw.interpret(self.backend())))
     }
 
     fn read(&self) -> io::Result<Option<RawEvent>> {
@@ -80,7 +83,7 @@ impl EventChannel {
 }
 
 impl RawEvent {
-    fn interpret(self) -> CmEvent {
+    fn interpret(self, backend: &Backend) -> CmEvent {
         let Self { code, status, key, peer, data, reads, new_id, active } = self;
         trace!(code, status, key, ?peer, "connection event");
         let errno = status.saturating_abs();
@@ -97,7 +100,7 @@ impl RawEvent {
             (sys::RDMA_CM_EVENT_ADDR_CHANGE, _) => CmEventKind::AddressChanged,
             (sys::RDMA_CM_EVENT_TIMEWAIT_EXIT, _) => CmEventKind::TimeWaitOver,
             (sys::RDMA_CM_EVENT_ADDR_ERROR | sys::RDMA_CM_EVENT_ROUTE_ERROR, _) => {
-                CmEventKind::Failed(explain::resolve(peer, errno))
+                CmEventKind::Failed(explain::resolve(backend, peer, errno))
             }
             (sys::RDMA_CM_EVENT_REJECTED | sys::RDMA_CM_EVENT_UNREACHABLE, _) if !active => {
                 let cause = "the peer went away before the connection was established";

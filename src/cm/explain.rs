@@ -1,13 +1,13 @@
 //! Works out why the connection manager failed, from the state of the host.
 #![forbid(unsafe_code)]
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::{fs, io};
 
+use crate::backend::Backend;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind};
-use crate::host::{Code, Host, Interface, printable};
-use crate::sys;
+use crate::host::{Code, Host, Interface};
 
 /// The InfiniBand connection manager's reasons for a refusal.
 const TIMED_OUT: i32 = 4;
@@ -19,11 +19,14 @@ pub(super) fn connecting_to(peer: Option<SocketAddr>) -> String {
 }
 
 /// The connection manager could not be opened.
-pub(super) fn unavailable(error: &io::Error) -> Error {
+pub(super) fn unavailable(backend: &Backend, error: &io::Error) -> Error {
     const OPERATION: &str = "open the connection manager";
     if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
         return Error::os(OPERATION, error)
             .with_help("each connection takes two descriptors: raise `ulimit -n`");
+    }
+    if backend.is_simulated() {
+        return Error::os(OPERATION, error);
     }
     if let Err(no_devices) = Device::list() {
         return no_devices;
@@ -48,13 +51,13 @@ pub(super) fn unavailable(error: &io::Error) -> Error {
 struct Network {
     all: Vec<(String, IpAddr)>,
     rdma: Vec<String>,
+    idle_ipoib: Vec<Interface>,
 }
 
 impl Network {
-    fn read() -> Self {
-        let rdma = Host::current().rdma_interfaces().into_iter().map(|interface| interface.name).collect();
-        let all = sys::local_addresses().into_iter().map(|(name, ip)| (printable(&name), ip)).collect();
-        Self { all, rdma }
+    fn read(backend: &Backend) -> Self {
+        let idle_ipoib = if backend.is_simulated() { Vec::new() } else { idle_ipoib() };
+        Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {
@@ -79,7 +82,7 @@ impl Network {
             }
             usable => vec![format!("RDMA works on the networks of {usable}: use an address there")],
         };
-        advice.extend(idle_ipoib().into_iter().map(|Interface { name, .. }| {
+        advice.extend(self.idle_ipoib.iter().map(|Interface { name, .. }| {
             format!(
                 "the IPoIB interface {name} is down or has no address: bring it up with one on both hosts"
             )
@@ -106,7 +109,7 @@ pub(super) fn port_in_use(address: SocketAddr, error: &io::Error) -> Error {
         .with_errno(error.raw_os_error())
 }
 
-pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
+pub(super) fn bind(backend: &Backend, address: SocketAddr, error: &io::Error) -> Error {
     let (operation, ip) = (format!("bind to {address}"), address.ip().to_canonical());
     let errno = error.raw_os_error();
     let explained = |kind, cause: String, help: String| {
@@ -120,7 +123,7 @@ pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
             "use a port from 1024 up".into(),
         ),
         Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
-            let network = Network::read();
+            let network = Network::read(backend);
             match network.interface_of(ip) {
                 None => explained(
                     ErrorKind::AddressNotAvailable,
@@ -138,21 +141,12 @@ pub(super) fn bind(address: SocketAddr, error: &io::Error) -> Error {
     }
 }
 
-/// Our address on the way to `peer`. Connecting a UDP socket asks the routing table and sends nothing.
-fn source_for(peer: SocketAddr) -> io::Result<IpAddr> {
-    let any: IpAddr =
-        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
-    socket.connect(peer)?;
-    Ok(socket.local_addr()?.ip())
-}
-
 /// The peer's address or the route to it could not be resolved.
-pub(super) fn resolve(peer: Option<SocketAddr>, errno: i32) -> Error {
+pub(super) fn resolve(backend: &Backend, peer: Option<SocketAddr>, errno: i32) -> Error {
     let operation = connecting_to(peer);
     let Some(peer) = peer else { return Error::os(operation, &io::Error::from_raw_os_error(errno)) };
-    let (network, ip) = (Network::read(), peer.ip());
-    let (kind, cause, help) = match source_for(peer).ok().and_then(|source| network.interface_of(source)) {
+    let (network, ip) = (Network::read(backend), peer.ip());
+    let (kind, cause, help) = match backend.source_for(peer).and_then(|source| network.interface_of(source)) {
         None => (ErrorKind::Unreachable, format!("there is no route to {ip}"), network.what_would_work()),
         Some(interface) if !network.has_rdma(interface) => (
             ErrorKind::NoDevice,

@@ -1,7 +1,7 @@
 //! An id: its key, its addresses and its device. `handshake` connects it.
 
 use std::ffi::c_int;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, Weak};
@@ -10,7 +10,8 @@ use std::{fmt, io, mem};
 
 use super::channel::EventChannel;
 use super::explain;
-use crate::device::{Context, ContextCore};
+use crate::backend::Backend;
+use crate::device::{Context, ContextCore, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::ProtectionDomain;
 use crate::parent::Parent;
@@ -120,6 +121,29 @@ impl CmId {
         call(self.as_raw())
     }
 
+    pub(super) fn backend(&self) -> &Backend {
+        self.channel.backend()
+    }
+
+    /// Refuses an address of a simulated fabric that the id is not in.
+    fn check_fabric(&self, operation: impl FnOnce() -> String, ip: IpAddr) -> Result<()> {
+        match Backend::of_address(ip) {
+            Ok(fabric)
+                if fabric.is_simulated()
+                    && !fabric.is_same(self.backend())
+                    && !ip.is_loopback()
+                    && fabric.has_address(ip) =>
+            {
+                Err(Error::invalid(
+                    operation(),
+                    "the address is simulated, and the id's channel is not in that fabric",
+                )
+                .with_help("make the channel inside `sim::Node::enter`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The table for calls on it.
     pub(super) fn rdmacm(&self) -> &'static Rdmacm {
         self.channel.rdmacm()
@@ -161,16 +185,20 @@ impl CmId {
     /// If the kernel refuses; the id then stays where it was.
     #[doc(alias = "rdma_migrate_id")]
     pub fn move_to(&mut self, channel: &EventChannel) -> Result<()> {
+        const OPERATION: &str = "move an id to another channel";
         let mut both = [&self.channel.0, &channel.0];
         if Arc::ptr_eq(both[0], both[1]) {
             return Ok(());
         }
+        if !self.backend().is_same(channel.backend()) {
+            return Err(Error::invalid(OPERATION, "that channel is in another fabric"));
+        }
         both.sort_by_key(|core| Arc::as_ptr(core));
         let calls = both.map(|core| lock(&core.calls));
-        // SAFETY: both channels are live and locked, so no event is unacknowledged and the call does not wait.
+        // SAFETY: both channels are live, of one backend, and locked, so no event is unacknowledged and the call does not wait.
         let moved = sys::check(unsafe { self.rdmacm().rdma_migrate_id(self.as_raw(), channel.as_raw()) });
         drop(calls);
-        moved.map_err(|error| Error::os("move an id to another channel", &error))?;
+        moved.map_err(|error| Error::os(OPERATION, &error))?;
         (self.channel, self.standalone) = (channel.clone(), false);
         Ok(())
     }
@@ -217,6 +245,7 @@ impl CmId {
     /// If the address is in use, is not this host's, or has no RDMA device behind it.
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&mut self, address: SocketAddr) -> Result<()> {
+        self.check_fabric(|| format!("bind to {address}"), address.ip())?;
         self.try_bind(address).map_err(|error| {
             // Linux also says "not available" for a port in use, if either address is a wildcard.
             let unclear = error.raw_os_error() == Some(libc::EADDRNOTAVAIL) && address.port() != 0;
@@ -225,7 +254,7 @@ impl CmId {
             if unclear && Self::new(&self.channel, 0).is_ok_and(|other| other.try_bind(any_port).is_ok()) {
                 return explain::port_in_use(address, &error);
             }
-            explain::bind(address, &error)
+            explain::bind(self.backend(), address, &error)
         })
     }
 
@@ -250,7 +279,7 @@ impl CmId {
             // SAFETY: `locked` gives a live id.
             sys::check(unsafe { self.rdmacm().rdma_listen(id, backlog.try_into().unwrap_or(c_int::MAX)) })
         })
-        .map_err(|error| explain::bind(address, &error))
+        .map_err(|error| explain::bind(self.backend(), address, &error))
     }
 
     /// Starts to find the device that reaches `peer`.
@@ -264,6 +293,7 @@ impl CmId {
         if peer.port() == 0 {
             return Err(Error::invalid(explain::connecting_to(Some(peer)), "nobody can listen on port 0"));
         }
+        self.check_fabric(|| explain::connecting_to(Some(peer)), peer.ip())?;
         let raw = sys::socket_address(peer);
         self.locked(|id| {
             // SAFETY: `locked` gives a live id, and the address outlives the call.
@@ -276,7 +306,7 @@ impl CmId {
                 )
             })
         })
-        .map_err(|error| explain::resolve(Some(peer), error.raw_os_error().unwrap_or(0)))
+        .map_err(|error| explain::resolve(self.backend(), Some(peer), error.raw_os_error().unwrap_or(0)))
     }
 
     /// Starts to find the path to the peer.
@@ -290,7 +320,9 @@ impl CmId {
         self.device("resolve a route")?;
         // SAFETY: `locked` gives a live id, which has a device.
         self.locked(|id| sys::check(unsafe { self.rdmacm().rdma_resolve_route(id, milliseconds(timeout)) }))
-            .map_err(|error| explain::resolve(self.peer_addr(), error.raw_os_error().unwrap_or(0)))
+            .map_err(|error| {
+                explain::resolve(self.backend(), self.peer_addr(), error.raw_os_error().unwrap_or(0))
+            })
     }
 
     pub(super) fn device(&self, operation: &'static str) -> Result<IdDevice> {
@@ -348,7 +380,7 @@ impl CmId {
         if let Some(core) = known.find(|core| core.name() == device.name) {
             return Ok(Context { core });
         }
-        let context = Context::open(&device.name)?;
+        let context = Device::find_in(self.backend(), &device.name)?.open()?;
         open.push((device.index, Arc::downgrade(&context.core)));
         Ok(context)
     }

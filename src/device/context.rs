@@ -9,6 +9,7 @@ use super::inbox::Inbox;
 use super::list::Device;
 use super::quirks::Quirks;
 use crate::error::{Action, Error, Result, Text, explain};
+use crate::host::Host;
 use crate::parent::Parent;
 use crate::parent::sealed::Get;
 use crate::sys::{self, Handle, Verbs};
@@ -51,7 +52,7 @@ impl Device {
     pub fn open(&self) -> Result<Context> {
         self.probe()?;
         let (verbs, identity) = (self.verbs(), identity(self));
-        let failed = |error| explain::open(self.name(), &error);
+        let failed = |error| explain::open(&self.host(), self.name(), &error);
         // SAFETY: `self` keeps the C device alive, and the handle keeps a clone of it.
         let handle = unsafe {
             let raw = sys::create(|| verbs.ibv_open_device(self.as_raw())).map_err(failed)?;
@@ -86,7 +87,7 @@ impl Context {
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        Err(first_error.unwrap_or_else(|| explain::no_devices(None)))
+        Err(first_error.unwrap_or_else(|| explain::no_devices(&Host::current(), None)))
     }
 
     /// Takes over a context that something else opened. After an error it stays the caller's.
@@ -100,9 +101,9 @@ impl Context {
         let (name, events) = unsafe {
             (sys::text(&(*raw.as_ref().device).name), BorrowedFd::borrow_raw(raw.as_ref().async_fd))
         };
-        let device = Device::find(&name)?;
+        let device = Device::find_in(&crate::backend::Backend::System, &name)?;
         let identity = identity(&device);
-        let failed = |error| explain::call(&name, Action::TakeOverContext, &error);
+        let failed = |error| explain::call(&Host::current(), &name, Action::TakeOverContext, &error);
         // SAFETY: the caller's promise. The handle cannot close it until nothing can fail any more.
         let handle = ManuallyDrop::new(unsafe { Handle::new(Verbs::system()?, raw, device) });
         let capabilities = Capabilities::query(&handle).map_err(failed)?;
@@ -157,6 +158,11 @@ impl ContextCore {
         self.handle.kept().name()
     }
 
+    /// The host that it is in, to explain a failure.
+    pub(crate) fn host(&self) -> Host {
+        self.handle.kept().host()
+    }
+
     pub(super) fn event_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is set when the device opens, and closed only with it.
         unsafe { BorrowedFd::borrow_raw((*self.raw()).async_fd) }
@@ -165,7 +171,7 @@ impl ContextCore {
     /// Explains the failure of a call that makes or changes an object on this device.
     pub(crate) fn failure(&self, action: Action, error: &io::Error) -> Error {
         match self.check_present(action) {
-            Ok(()) => explain::call(self.name(), action, error),
+            Ok(()) => explain::call(&self.host(), self.name(), action, error),
             Err(removed) => removed.with_errno(error.raw_os_error()),
         }
     }
@@ -180,7 +186,11 @@ impl ContextCore {
                 error.kind() == io::ErrorKind::NotFound && folder.parent().is_some_and(Path::exists)
             }
         });
-        if removed { Err(explain::removed(operation, self.name())) } else { Ok(()) }
+        if removed || self.handle.kept().backend().is_unplugged(self.name()) {
+            Err(explain::removed(operation, self.name()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Refuses an object that was made on another context.

@@ -1,16 +1,19 @@
-use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use crate::error::{Result, explain};
+use crate::backend::Backend;
+use crate::error::{Error, ErrorKind, Result, explain};
+use crate::host::Host;
 use crate::sys::{self, Verbs};
 
 /// The C list, which keeps its devices alive.
 struct List {
     raw: NonNull<*mut sys::ibv_device>,
     verbs: &'static Verbs,
+    backend: Backend,
 }
 
 // SAFETY: the list is only read, and may be freed from any thread.
@@ -51,10 +54,23 @@ impl Device {
     /// If there is none, the error says why: no adapter, module, device node or provider.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list() -> Result<Vec<Self>> {
-        let (verbs, mut count) = (Verbs::system()?, 0);
+        Self::list_of(&Backend::current()?)
+    }
+
+    fn list_of(backend: &Backend) -> Result<Vec<Self>> {
+        let (verbs, mut count) = (backend.verbs()?, 0);
+        let none = |error: Option<&io::Error>| match backend.is_simulated() {
+            true => Error::new(
+                ErrorKind::NoDevice,
+                "find an RDMA device",
+                "the simulated host has none plugged in",
+            ),
+            false => explain::no_devices(&backend.host(None), error),
+        };
         // SAFETY: `count` outlives the call.
-        let raw = sys::create(|| unsafe { verbs.ibv_get_device_list(&mut count) });
-        let list = Arc::new(List { raw: raw.map_err(|error| explain::no_devices(Some(&error)))?, verbs });
+        let raw = backend.within(|| sys::create(|| unsafe { verbs.ibv_get_device_list(&mut count) }));
+        let list =
+            Arc::new(List { raw: raw.map_err(|error| none(Some(&error)))?, verbs, backend: backend.clone() });
         let devices: Vec<_> = (0..usize::try_from(count).unwrap_or(0))
             .map(|index| {
                 // SAFETY: the list has `count` live entries, whose names never change.
@@ -62,7 +78,7 @@ impl Device {
                 Self { list: Arc::clone(&list), index, name }
             })
             .collect();
-        if devices.is_empty() { Err(explain::no_devices(None)) } else { Ok(devices) }
+        if devices.is_empty() { Err(none(None)) } else { Ok(devices) }
     }
 
     /// The adapter with this name. Letter case counts only if two names differ by nothing else.
@@ -70,12 +86,16 @@ impl Device {
     /// # Errors
     /// [`NoDevice`](crate::ErrorKind::NoDevice), with what hides the adapter or the names that exist.
     pub fn find(name: &str) -> Result<Self> {
-        let devices = Self::list()?;
+        Self::find_in(&Backend::of_device(name)?, name)
+    }
+
+    pub(crate) fn find_in(backend: &Backend, name: &str) -> Result<Self> {
+        let devices = Self::list_of(backend)?;
         let exact = devices.iter().find(|device| device.name == name);
         let found = exact.or_else(|| devices.iter().find(|device| device.name.eq_ignore_ascii_case(name)));
-        found
-            .cloned()
-            .ok_or_else(|| explain::no_such_device(name, &devices.iter().map(Self::name).collect::<Vec<_>>()))
+        found.cloned().ok_or_else(|| {
+            explain::unlisted(&backend.host(None), name, &devices.iter().map(Self::name).collect::<Vec<_>>())
+        })
     }
 
     /// The kernel's name for the adapter, such as `mlx5_0`.
@@ -95,6 +115,20 @@ impl Device {
         u64::from_be(unsafe { self.verbs().ibv_get_device_guid(self.as_raw()) })
     }
 
+    /// Whether it is one of the feature `sim`, whose speed says nothing of any network's.
+    pub fn is_simulated(&self) -> bool {
+        self.backend().is_simulated()
+    }
+
+    pub(super) fn backend(&self) -> &Backend {
+        &self.list.backend
+    }
+
+    /// The host that it is in, to explain a failure.
+    pub(super) fn host(&self) -> Host {
+        self.backend().host(Some(&self.name))
+    }
+
     /// The table that it came from.
     pub(super) fn verbs(&self) -> &'static Verbs {
         self.list.verbs
@@ -103,10 +137,13 @@ impl Device {
     /// Tries the device node, because libibverbs waits 5 s for one that does not open and then
     /// reports `ENOENT`. A device that the kernel does not know may need no node, and passes.
     pub(super) fn probe(&self) -> Result<()> {
+        if self.is_simulated() {
+            return Ok(());
+        }
         // SAFETY: the list keeps the device alive, and its names never change.
         let node = Path::new("/dev/infiniband").join(sys::text(unsafe { &(*self.as_raw()).dev_name }));
         let refusal = File::options().read(true).write(true).open(node).err();
-        refusal.and_then(|error| explain::node(&self.name, &error)).map_or(Ok(()), Err)
+        refusal.and_then(|error| explain::node(&self.host(), &self.name, &error)).map_or(Ok(()), Err)
     }
 
     /// The folder in sysfs that goes away first when the device is removed.
@@ -115,7 +152,8 @@ impl Device {
         sys::text(unsafe { &(*self.as_raw()).dev_path }).into()
     }
 
-    /// The C object, valid while `self` lives.
+    /// The C object, valid while `self` lives. That of a simulated device, and of all that is made from
+    /// one, must not be passed to a C library.
     pub fn as_raw(&self) -> *mut sys::ibv_device {
         // SAFETY: `index` is within the list by the invariant.
         unsafe { *self.list.raw.as_ptr().add(self.index) }

@@ -137,7 +137,7 @@ impl Port {
             return Ok(best);
         }
         context.check_present("use a port")?;
-        Err(explain::port_down(context.name(), best.number, &best.state().to_string()))
+        Err(explain::port_down(&context.host(), context.name(), best.number, &best.state().to_string()))
     }
 
     /// The same port as it is now.

@@ -227,6 +227,19 @@ impl fmt::Debug for Error {
     }
 }
 
+/// An error of that kind and nothing more, for a program's own fakes.
+///
+/// ```
+/// use safe_rdma::{Error, ErrorKind};
+///
+/// assert_eq!(Error::from(ErrorKind::ConnectionLost).kind(), ErrorKind::ConnectionLost);
+/// ```
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self::new(kind, "complete the operation", format!("it failed with the kind {kind:?}"))
+    }
+}
+
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::new(error.kind().to_io(), error)

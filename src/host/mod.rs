@@ -65,6 +65,12 @@ impl Host {
         Ok(Self { tree: Tree::at(root.as_ref())? })
     }
 
+    /// A simulated host that has these files, each with its path from the root and its text.
+    #[cfg(feature = "sim")]
+    pub(crate) fn of_files(files: Vec<(String, String)>) -> Self {
+        Self { tree: Tree::imagined(files.into_iter().map(|(path, text)| (path.into(), text)).collect()) }
+    }
+
     /// The kernel's RDMA devices, by name, whether or not a program could open them.
     pub fn adapters(&self) -> Vec<Adapter> {
         Adapter::read_all(&self.tree)

@@ -3,6 +3,7 @@
 //! A file that is missing, empty, unreadable or not a regular file reads as no text. Callers cannot
 //! tell these apart, which lets a snapshot store each of them as a plain file or folder.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -43,11 +44,18 @@ pub(super) struct Tree {
     /// What a snapshot's manifest says about its device nodes.
     nodes: Arc<Nodes>,
     recording: Option<Arc<Mutex<Recording>>>,
+    /// The files of a host that exists only in memory. The file system is not read then.
+    imagined: Option<Arc<BTreeMap<PathBuf, String>>>,
 }
 
 impl Tree {
     pub fn live() -> Self {
-        Self { root: Path::new("/").into(), nodes: Arc::default(), recording: None }
+        Self { root: Path::new("/").into(), nodes: Arc::default(), recording: None, imagined: None }
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn imagined(files: BTreeMap<PathBuf, String>) -> Self {
+        Self { imagined: Some(Arc::new(files)), ..Self::live() }
     }
 
     pub fn at(root: &Path) -> io::Result<Self> {
@@ -72,11 +80,15 @@ impl Tree {
     }
 
     fn is_live(&self) -> bool {
-        self.root.parent().is_none()
+        self.root.parent().is_none() && self.imagined.is_none()
     }
 
     /// Looks at one path whose parent holds no links.
     fn inspect(&self, path: &Path) -> Option<Item> {
+        if let Some(files) = &self.imagined {
+            let file = files.keys().find(|file| file.starts_with(path))?;
+            return Some(if file == path { Item::File(Vec::new()) } else { Item::Folder });
+        }
         let full = self.root.join(path);
         let kind = fs::symlink_metadata(&full).ok()?.file_type();
         let item = if kind.is_symlink() {
@@ -114,7 +126,8 @@ impl Tree {
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.locate(path.as_ref()).is_some_and(|path| self.root.join(path).exists())
+        self.locate(path.as_ref())
+            .is_some_and(|path| self.imagined.is_some() || self.root.join(path).exists())
     }
 
     /// The last part of a link's target, which need not exist.
@@ -128,8 +141,9 @@ impl Tree {
     /// A folder's entries, with `x2` before `x10`.
     pub fn list(&self, folder: impl AsRef<Path>) -> Vec<Entry> {
         let Some(folder) = self.locate(folder.as_ref()) else { return Vec::new() };
-        let names = fs::read_dir(self.root.join(&folder)).into_iter().flatten().map_while(Result::ok);
-        let mut entries: Vec<_> = (names.take(MAX_ENTRIES).map(|entry| entry.file_name()))
+        let mut entries: Vec<_> = self
+            .names_in(&folder)
+            .into_iter()
             .map(|name| Entry { name: name.to_string_lossy().into(), path: folder.join(name) })
             .collect();
         entries.sort_by_cached_key(|entry| {
@@ -142,9 +156,20 @@ impl Tree {
         entries
     }
 
+    fn names_in(&self, folder: &Path) -> BTreeSet<OsString> {
+        if let Some(files) = &self.imagined {
+            return files
+                .keys()
+                .filter_map(|file| Some(file.strip_prefix(folder).ok()?.iter().next()?.into()))
+                .collect();
+        }
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().map_while(Result::ok);
+        entries.take(MAX_ENTRIES).map(|entry| entry.file_name()).collect()
+    }
+
     /// Opens a regular file, without recording its contents.
     pub fn open(&self, path: &Path) -> Option<(PathBuf, File)> {
-        let path = self.locate(path)?;
+        let path = self.locate(path).filter(|_| self.imagined.is_none())?;
         let full = self.root.join(&path);
         // Opening a FIFO would wait for a writer.
         full.is_file().then(|| File::open(full).ok()).flatten().map(|file| (path, file))
@@ -152,6 +177,9 @@ impl Tree {
 
     /// The first `limit` bytes of a file.
     pub fn head(&self, path: impl AsRef<Path>, limit: u64) -> String {
+        if let Some(files) = &self.imagined {
+            return files.get(path.as_ref()).cloned().unwrap_or_default();
+        }
         let Some((path, file)) = self.open(path.as_ref()) else { return String::new() };
         let mut bytes = Vec::new();
         if file.take(limit).read_to_end(&mut bytes).is_err() {

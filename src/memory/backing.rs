@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ptr::NonNull;
 
 use crate::error::{Error, ErrorKind, Result, at_most, explain};
-use crate::host::Bytes;
+use crate::host::{Bytes, Host};
 use crate::sys::Mapping;
 
 /// How to allocate and register a [`MemoryRegion`](super::MemoryRegion) or a
@@ -85,7 +85,7 @@ impl Backing {
         let size = size
             .ok_or_else(|| Error::too_large("allocate memory", "the size", len as u64, isize::MAX as u64))?;
         let mapping = Mapping::new(size, options.huge_pages).map_err(|error| match options.huge_pages {
-            false => explain::allocation(len, &error),
+            false => explain::allocation(&Host::current(), len, &error),
             true => {
                 let pages = size / Mapping::HUGE_PAGE;
                 let operation = format!("allocate {} of huge pages", Bytes(len as u64));

@@ -1,8 +1,8 @@
 //! The locked-memory limit, which all registered memory must fit in.
 #![forbid(unsafe_code)]
 
+use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::host::Host;
 use crate::sys;
 
 /// Raises the soft locked-memory limit to the hard one, which needs no privilege. Returns the new
@@ -34,6 +34,6 @@ pub fn raise_memlock_limit() -> Result<Option<u64>> {
 /// queues count too. This reads several files of `/proc`, so keep it out of loops.
 #[doc(alias = "VmPin")]
 pub fn pinnable_memory() -> Option<u64> {
-    let process = Host::current().process();
+    let process = Backend::current().ok()?.host(None).process();
     process.memlock().available().map(|bytes| bytes - bytes % process.page_size())
 }

@@ -38,7 +38,10 @@ pub(super) unsafe fn register(
     trace!(len, flags, ok = region.is_ok(), "register");
     let writable = flags & sys::IBV_ACCESS_LOCAL_WRITE != 0;
     let region = region.map_err(|error| match flags & sys::IBV_ACCESS_ON_DEMAND {
-        0 => explain::registration(domain.context().name(), start.addr(), len, writable, &error),
+        0 => {
+            let (context, bytes) = (domain.context(), start.addr()..start.addr().saturating_add(len));
+            explain::registration(&context.host(), context.name(), bytes, writable, &error)
+        }
         // Nothing is pinned, so the locked-memory limit is innocent.
         _ => domain.context().failure(OPERATION, &error),
     });

@@ -114,7 +114,7 @@ impl Options {
         let deadline = Deadline::after(self.connect_timeout);
         cm::lookup(address, |address| {
             let operation = || format!("connect to {address}");
-            let mut id = CmId::standalone()?;
+            let mut id = CmId::standalone_for(address)?;
             self.configure(&mut id)?;
             self.source.iter().try_for_each(|&source| id.bind(source))?;
             id.resolve(address, deadline.left())?;

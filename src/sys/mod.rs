@@ -39,5 +39,7 @@ pub(crate) use descriptor::{any_of, event_counter, retry_when_readable, set_nonb
 pub(crate) use handle::Handle;
 pub(crate) use limit::raise_memlock_limit;
 pub(crate) use mapping::Mapping;
+#[cfg(feature = "sim")]
+pub(crate) use result::set_errno;
 pub(crate) use result::{check, check_ready, create, text};
 pub(crate) use table::{Rdmacm, Verbs};

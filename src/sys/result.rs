@@ -15,9 +15,14 @@ pub(crate) fn check(code: c_int) -> io::Result<()> {
 
 /// Runs a call that reports failure as a null pointer.
 pub(crate) fn create<T>(call: impl FnOnce() -> *mut T) -> io::Result<NonNull<T>> {
-    // SAFETY: the location is this thread's own. Clearing it keeps an old value from being blamed.
-    unsafe { *libc::__errno_location() = 0 };
+    // So that an old value is not blamed.
+    set_errno(0);
     NonNull::new(call()).ok_or_else(last_error)
+}
+
+pub(crate) fn set_errno(errno: c_int) {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = errno };
 }
 
 fn last_error() -> io::Error {

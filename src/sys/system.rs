@@ -30,6 +30,7 @@ mod loading {
     use std::fs::File;
 
     use crate::error::{Error, ErrorKind, Result, explain};
+    use crate::host::Host;
     use crate::sys::loaded::library::{Library, RDMACM, VERBS};
 
     pub(crate) fn load_verbs() -> Result<()> {
@@ -50,7 +51,7 @@ mod loading {
         library.load().map(drop).map_err(|reason| {
             match File::open("/").map_err(|error| error.raw_os_error()) {
                 // Without a free descriptor, the loader opens nothing.
-                Err(Some(libc::EMFILE | libc::ENFILE)) => explain::no_devices(None),
+                Err(Some(libc::EMFILE | libc::ENFILE)) => explain::no_devices(&Host::current(), None),
                 _ => Error::new(ErrorKind::NoDevice, format!("load {}", library.file), reason)
                     .with_help(format!("install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)")),
             }

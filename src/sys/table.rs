@@ -18,7 +18,7 @@ macro_rules! table {
     }) => {
         $(#[$meta])*
         pub(crate) struct $table {
-            $($name: unsafe extern "C" fn($($type),*) $(-> $result)?,)*
+            $(pub(crate) $name: unsafe extern "C" fn($($type),*) $(-> $result)?,)*
         }
 
         impl $table {

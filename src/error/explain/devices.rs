@@ -35,7 +35,7 @@ pub(super) fn none(host: &Host, error: Option<&io::Error>) -> Error {
 }
 
 /// libibverbs lists the devices `present`, and `name` is not among them.
-pub(super) fn unlisted(host: &Host, name: &str, present: &[&str]) -> Error {
+pub(crate) fn unlisted(host: &Host, name: &str, present: &[&str]) -> Error {
     let operation = format!("find the RDMA device {name:?}");
     let adapters = host.adapters();
     let adapter = adapters.iter().find(|adapter| adapter.name.eq_ignore_ascii_case(name));
@@ -55,12 +55,13 @@ pub(super) fn unlisted(host: &Host, name: &str, present: &[&str]) -> Error {
     }
 }
 
-pub(super) fn node(host: &Host, device: &str, error: &io::Error) -> Option<Error> {
+/// What is wrong with the node of `device`, which did not open. `None` if the kernel has no such device.
+pub(crate) fn node(host: &Host, device: &str, error: &io::Error) -> Option<Error> {
     let finding = host.device_node_finding(device)?;
     Some(from_finding(format!("open {device}"), finding).with_errno(error.raw_os_error()))
 }
 
-pub(super) fn open(host: &Host, device: &str, error: &io::Error) -> Error {
+pub(crate) fn open(host: &Host, device: &str, error: &io::Error) -> Error {
     let (operation, errno) = (format!("open {device}"), error.raw_os_error());
     let known = match errno {
         Some(libc::EAGAIN) => resources::cgroup(&host.process(), device, "hca_handle", &operation),
@@ -75,7 +76,7 @@ pub(super) fn open(host: &Host, device: &str, error: &io::Error) -> Error {
     known.unwrap_or_else(|| Error::os(operation, error).with_help(DOCTOR)).with_errno(errno)
 }
 
-pub(super) fn port_down(host: &Host, device: &str, port: u8, state: &str) -> Error {
+pub(crate) fn port_down(host: &Host, device: &str, port: u8, state: &str) -> Error {
     let operation = format!("use {device} port {port}");
     match host.port_finding(device, port.into()) {
         Some(finding) => from_finding(operation, finding),

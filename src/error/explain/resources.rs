@@ -11,7 +11,8 @@ use crate::host::{Bytes, Host, Process};
 const ROOM_FOR_ANY_QUEUE: u64 = 64 << 20;
 const KERNEL_LOG: &str = "the kernel's log (dmesg) may say more";
 
-pub(super) fn allocation(host: &Host, len: usize, error: &io::Error) -> Error {
+/// Mapping `len` anonymous bytes failed.
+pub(crate) fn allocation(host: &Host, len: usize, error: &io::Error) -> Error {
     let operation = format!("allocate {} of memory", Bytes(len as u64));
     if error.raw_os_error() != Some(libc::ENOMEM) {
         return Error::os(operation, error);
@@ -24,7 +25,7 @@ pub(super) fn allocation(host: &Host, len: usize, error: &io::Error) -> Error {
     mappings(&host.process(), &operation).unwrap_or_else(unproved).with_errno(error.raw_os_error())
 }
 
-pub(super) fn registration(
+pub(crate) fn registration(
     host: &Host,
     device: &str,
     bytes: Range<usize>,
@@ -61,7 +62,8 @@ pub(super) fn registration(
     known.unwrap_or_else(|| any_call(host, device, &operation, error)).with_errno(errno)
 }
 
-pub(super) fn call(host: &Host, device: &str, action: Action, error: &io::Error) -> Error {
+/// A call that makes or changes anything but a memory region failed.
+pub(crate) fn call(host: &Host, device: &str, action: Action, error: &io::Error) -> Error {
     let (operation, errno) = (action.text(), error.raw_os_error());
     let known = match errno {
         Some(libc::ENOMEM) if action == Action::Post => Some(

@@ -1,0 +1,146 @@
+//! The limits and habits of each model of adapter. They were read from the drivers' and providers' source.
+#![forbid(unsafe_code)]
+
+use crate::error::{Error, Result};
+
+/// What an adapter is cabled to, and speaks there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// Addressed by LID.
+    InfiniBand,
+    /// Addressed by a GID that is an IP address.
+    Roce,
+    /// Reliable connections over TCP, made only by rdma_cm. A send has no immediate data, a message
+    /// without a receive ends the connection, and a read's sink needs remote write access.
+    Iwarp,
+}
+
+/// How far an adapter has memory windows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Windows {
+    Absent,
+    /// It sets the flag, but cannot allocate one.
+    OnlyAdvertised,
+    /// It binds at most this many bytes.
+    UpTo(u64),
+}
+
+/// One model of adapter.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub name: &'static str,
+    pub protocol: Protocol,
+    pub vendor_id: u32,
+    pub part_id: u32,
+    pub mtu: usize,
+    pub longest_message: u32,
+    pub most_depth: u32,
+    pub most_completions: u32,
+    pub most_segments: u32,
+    pub most_read_segments: u32,
+    pub most_inline: u32,
+    pub incoming_reads: u8,
+    pub outgoing_reads: u8,
+    pub partition_keys: [u16; 2],
+    pub windows: Windows,
+    pub atomics: bool,
+    pub multicast: bool,
+    pub on_demand_paging: bool,
+    pub timestamps: bool,
+    /// Whether it has `ibv_wr_*`.
+    pub extended_posting: bool,
+    /// Up to this many bytes travel in the completion, and reach their buffer only when that is polled.
+    pub copied_by_poll: usize,
+    /// Whether a stopped queue pair refuses requests, instead of flushing them.
+    pub refuses_posts_when_stopped: bool,
+}
+
+impl Profile {
+    /// ConnectX-5, with libmlx5.
+    pub(crate) const CONNECTX: Self = Self {
+        name: "connectx",
+        protocol: Protocol::Roce,
+        vendor_id: 0x02c9,
+        part_id: 4119,
+        mtu: 4096,
+        longest_message: 1 << 30,
+        most_depth: 1 << 15,
+        most_completions: (1 << 22) - 1,
+        most_segments: 30,
+        most_read_segments: 30,
+        most_inline: 972,
+        incoming_reads: 16,
+        outgoing_reads: 16,
+        partition_keys: [0xffff, 0],
+        windows: Windows::UpTo(2 << 30),
+        atomics: true,
+        multicast: true,
+        on_demand_paging: true,
+        timestamps: true,
+        extended_posting: true,
+        copied_by_poll: 32,
+        refuses_posts_when_stopped: false,
+    };
+
+    pub(crate) const CONNECTX_INFINIBAND: Self =
+        Self { name: "connectx-infiniband", protocol: Protocol::InfiniBand, ..Self::CONNECTX };
+
+    /// What the models below start from.
+    const PLAIN: Self = Self {
+        windows: Windows::Absent,
+        on_demand_paging: false,
+        timestamps: false,
+        extended_posting: false,
+        copied_by_poll: 0,
+        ..Self::CONNECTX
+    };
+
+    /// NetXtreme-E, with the bnxt_re provider of rdma-core 44.
+    pub(crate) const BROADCOM: Self = Self {
+        name: "broadcom",
+        vendor_id: 0x14e4,
+        part_id: 0x1750,
+        most_segments: 6,
+        most_read_segments: 6,
+        most_inline: 96,
+        windows: Windows::OnlyAdvertised,
+        multicast: false,
+        refuses_posts_when_stopped: true,
+        ..Self::PLAIN
+    };
+
+    /// What iWARP adapters have in common, with the least that any of them offers.
+    pub(crate) const IWARP: Self = Self {
+        name: "iwarp",
+        protocol: Protocol::Iwarp,
+        vendor_id: 0x1425,
+        part_id: 0x6407,
+        most_segments: 4,
+        most_read_segments: 1,
+        most_inline: 48,
+        atomics: false,
+        multicast: false,
+        ..Self::PLAIN
+    };
+
+    /// Omni-Path, with hfi1.
+    pub(crate) const OMNI_PATH: Self = Self {
+        name: "omni-path",
+        protocol: Protocol::InfiniBand,
+        vendor_id: 0x1175,
+        part_id: 0x24f0,
+        most_inline: 0,
+        ..Self::PLAIN
+    };
+
+    /// The profile with this name, in either letter case and with `_` for `-`.
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        let all = [Self::CONNECTX, Self::CONNECTX_INFINIBAND, Self::BROADCOM, Self::IWARP, Self::OMNI_PATH];
+        let wanted = name.trim().replace('_', "-");
+        all.iter().find(|profile| profile.name.eq_ignore_ascii_case(&wanted)).cloned().ok_or_else(|| {
+            let known = all.each_ref().map(|profile| profile.name).join(", ");
+            Error::invalid("simulate an adapter", format!("there is no profile {name:?}"))
+                .with_help(format!("the profiles are {known}"))
+        })
+    }
+}
