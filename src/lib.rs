@@ -62,11 +62,12 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `verbs` (default) | everything that calls libibverbs; without it only [`host`] is left |
-//! | `tokio` | async connections |
+//! | `verbs` (default) | everything but [`host`], linked to libibverbs and librdmacm; the build needs their headers, libclang and a C compiler |
+//! | `runtime-loading` | the same, but the build needs only Rust and a linker, and each library is loaded by its first use: a missing one is [`ErrorKind::NoDevice`]. It wins over `verbs` |
+//! | `tokio` | async connections; it turns on `verbs` |
 //! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
 //! | `tracing` | debug events for set-up and teardown, never for a request |
-//! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older |
+//! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older, and links the libraries even with `runtime-loading` |
 #![allow(clippy::field_reassign_with_default, reason = "C structs grow, so they start zeroed")]
 
 #[cfg(all(feature = "api", not(all(target_os = "linux", target_pointer_width = "64"))))]
