@@ -111,18 +111,18 @@ impl PairCore {
     }
 
     pub(super) fn state(&self) -> Result<QueuePairState> {
+        Ok(QueuePairState(self.attributes(sys::IBV_QP_STATE)?.qp_state))
+    }
+
+    /// What the adapter says of it, for these `IBV_QP_*` flags.
+    pub(super) fn attributes(&self, mask: u32) -> Result<sys::ibv_qp_attr> {
         let (mut attributes, mut created) = (sys::ibv_qp_attr::default(), sys::ibv_qp_init_attr::default());
         // SAFETY: the queue pair is live, and both structs outlive the call.
         sys::check(unsafe {
-            self.handle.verbs().ibv_query_qp(
-                self.raw(),
-                &mut attributes,
-                sys::IBV_QP_STATE as i32,
-                &mut created,
-            )
+            self.handle.verbs().ibv_query_qp(self.raw(), &mut attributes, mask as i32, &mut created)
         })
         .map_err(|error| self.context().failure(Action::QueryQueuePair, &error))?;
-        Ok(QueuePairState(attributes.qp_state))
+        Ok(attributes)
     }
 
     /// The error for a post that the provider refused with `code`.

@@ -188,6 +188,12 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         self.core().state()
     }
 
+    /// `ibv_query_qp` with these `IBV_QP_*` flags, for tests. A simulated queue pair cannot be passed to C.
+    #[doc(hidden)]
+    pub fn raw_attributes(&self, mask: u32) -> Result<sys::ibv_qp_attr> {
+        self.core().attributes(mask)
+    }
+
     /// The number that the adapter gave it.
     #[doc(alias = "qp_num")]
     pub fn number(&self) -> u32 {

@@ -33,6 +33,7 @@ pub struct Fabric {
 pub struct Node {
     pub device: String,
     pub interface: String,
+    /// Only tests in a module called `not_simulated` look it up, since the simulation has no names.
     pub host: String,
     pub ipv4: IpAddr,
     pub ipv6: IpAddr,
@@ -64,7 +65,43 @@ impl Fabric {
             },
             "connectx-roce" => connectx(LinkLayer::ETHERNET),
             "connectx-infiniband" => connectx(LinkLayer::INFINIBAND),
+            #[cfg(feature = "sim")]
+            _ if name.starts_with("sim-") => Self::simulated(&name["sim-".len()..]),
+            #[cfg(not(feature = "sim"))]
+            _ if name.starts_with("sim-") => panic!("the fabric {name} needs `--features sim`"),
             _ => panic!("SAFE_RDMA_TEST_FABRIC is {name:?}, which {} does not have", file!()),
+        }
+    }
+
+    /// The two adapters that `SAFE_RDMA_SIM` gives this process.
+    #[cfg(feature = "sim")]
+    fn simulated(profile: &str) -> Self {
+        use super::simulated;
+
+        let common = Features::ATOMICS | Features::SHARED_RECEIVE_QUEUES;
+        let connectx = common
+            | Features::WINDOWS
+            | Features::MULTICAST
+            | Features::TIMESTAMPS
+            | Features::ON_DEMAND_PAGING;
+        let (link_layer, features) = match profile {
+            "connectx" => (LinkLayer::ETHERNET, connectx),
+            "connectx-infiniband" => (LinkLayer::INFINIBAND, connectx),
+            "broadcom" => (LinkLayer::ETHERNET, common),
+            "iwarp" => (LinkLayer::ETHERNET, Features::SHARED_RECEIVE_QUEUES),
+            "omni-path" => (LinkLayer::INFINIBAND, common | Features::MULTICAST),
+            _ => panic!("{} has no simulated fabric {profile:?}", file!()),
+        };
+        simulated::fail_at_exit_if_rules_were_broken();
+        Self {
+            near: Node::of_lab("sim", 0),
+            far: Node::of_lab("sim", 1),
+            link_layer,
+            features,
+            lends_by_window: features.contains(Features::WINDOWS),
+            adapter_thread: None,
+            objects: simulated::objects,
+            cut_link: simulated::cut_link,
         }
     }
 
@@ -95,7 +132,7 @@ impl Fabric {
 }
 
 impl Node {
-    /// Node 0 or 1 of rdma-lab's guest, whose names and addresses the stand-in has too.
+    /// Node 0 or 1 of rdma-lab's guest, whose addresses the stand-in and the simulation have too.
     fn of_lab(driver: &str, number: u8) -> Self {
         Self {
             device: format!("{driver}{number}"),

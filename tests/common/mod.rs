@@ -6,6 +6,8 @@ mod connectx;
 mod fabric;
 mod guest;
 mod process;
+#[cfg(feature = "sim")]
+mod simulated;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,14 +85,6 @@ pub fn connected_with(
     (End { qp: a, domain: a_domain }, End { qp: b, domain: b_domain })
 }
 
-/// What the adapter says of a queue pair, for these `IBV_QP_*` flags.
-pub fn attributes(qp: &QueuePair<'_>, mask: u32) -> sys::ibv_qp_attr {
-    let (mut attributes, mut created) = Default::default();
-    // SAFETY: the queue pair is live, and both structs outlive the call.
-    assert_eq!(unsafe { sys::ibv_query_qp(qp.as_raw(), &mut attributes, mask as i32, &mut created) }, 0);
-    attributes
-}
-
 /// Where a queue pair sends.
 #[derive(Debug, PartialEq)]
 pub struct Route {
@@ -100,7 +94,7 @@ pub struct Route {
 }
 
 pub fn route(qp: &QueuePair<'_>) -> Route {
-    let address = attributes(qp, sys::IBV_QP_AV).ah_attr;
+    let address = qp.raw_attributes(sys::IBV_QP_AV).unwrap().ah_attr;
     // SAFETY: every member of the union is 16 plain bytes.
     let gid = Gid::from_bytes(unsafe { address.grh.dgid.raw });
     Route { lid: address.dlid, global: (address.is_global != 0).then_some((address.grh.sgid_index, gid)) }

@@ -34,10 +34,9 @@ fn reaches(listener: &Listener, host: &str) -> SocketAddr {
 }
 
 #[test]
-fn ipv4_and_host_names_work() {
-    let Node { host: name, ipv4, .. } = far();
-    let listener = listener(format!("{name}:0"), &options());
-    for host in [ipv4.to_string(), format!("::ffff:{ipv4}"), name.clone(), name.to_uppercase()] {
+fn ipv4_works_in_both_forms() {
+    let (listener, ipv4) = (listener(server_address(), &options()), far().ipv4);
+    for host in [ipv4.to_string(), format!("::ffff:{ipv4}")] {
         assert_eq!(reaches(&listener, &host), listener.local_addr());
     }
 }
@@ -109,6 +108,34 @@ fn an_address_in_the_wrong_form_shows_the_right_one() {
         says(&failure(address), InvalidInput, &["host:port"]);
     }
     says(&failure(far().address(0)), InvalidInput, &["port 0"]);
+}
+
+/// The simulated hosts have no names.
+mod not_simulated {
+    use super::*;
+
+    #[test]
+    fn a_host_name_works_in_either_letter_case() {
+        let name = &far().host;
+        let listener = listener(format!("{name}:0"), &options());
+        assert_eq!(listener.local_addr().ip(), far().ipv4);
+        for host in [name, &name.to_uppercase()] {
+            assert_eq!(reaches(&listener, host), listener.local_addr());
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    #[test]
+    fn tokio_looks_a_host_name_up() {
+        use safe_rdma::tokio::{Connection, Listener};
+
+        on_tokio::on_one_thread(async {
+            let listener = Listener::bind(server_address()).await.unwrap();
+            let name = (far().host.as_str(), listener.local_addr().port());
+            let (client, _server) = tokio::try_join!(Connection::connect(name), listener.accept()).unwrap();
+            assert_eq!(client.peer_addr(), listener.local_addr());
+        });
+    }
 }
 
 /// These explanations come from the kernel's routing table, and from its list of RDMA interfaces.

@@ -98,7 +98,7 @@ fn blocking_and_async_ends_talk_in_both_roles() {
         let blocking = listener(server_address(), &options());
         let address = blocking.local_addr();
         let server = thread::spawn(move || echo(blocking.accept().unwrap()));
-        ask(Connection::connect((far().host.as_str(), address.port())).await.unwrap()).await;
+        ask(Connection::connect(address).await.unwrap()).await;
         server.join().unwrap();
 
         let listener = Listener::bind(server_address()).await.unwrap();

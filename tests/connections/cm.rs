@@ -144,7 +144,7 @@ fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
     let (_server, other) = request.accept(other, b"").unwrap();
     assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
     let settings = [client.establish(qp).unwrap(), other].map(|qp| {
-        let attributes = attributes(&qp, sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT);
+        let attributes = qp.raw_attributes(sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT).unwrap();
         (attributes.ah_attr.grh.traffic_class, attributes.timeout)
     });
     // The class is a field of the global route header, which InfiniBand leaves out within a subnet.

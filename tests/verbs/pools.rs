@@ -77,8 +77,20 @@ fn pages_come_from_the_node_that_was_asked_for() {
     fails(on_node(1000), ErrorKind::InvalidInput, "NUMA node 1000");
     fails(on_node(u32::MAX), ErrorKind::LimitExceeded, "NUMA node");
     let pool = on_node(0).unwrap();
-    assert!(pages(&pool).contains("bind:0") && pages(&pool).contains("N0=4"), "{}", pages(&pool));
+    assert!(pages(&pool).contains("bind:0"), "{}", pages(&pool));
     round_trip(&mut a, &b, &pool);
+}
+
+/// The simulation counts pinned pages, but leaves them untouched.
+mod not_simulated {
+    use super::*;
+
+    #[test]
+    fn registering_brings_every_page_in_on_its_node() {
+        let options = MemoryOptions::new().numa_node(0);
+        let pool = BufferPool::with_options(near().domain(), 2, 8192, &options).unwrap();
+        assert!(pages(&pool).contains("bind:0") && pages(&pool).contains("N0=4"), "{}", pages(&pool));
+    }
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn a_datagram_with_the_wrong_queue_key_is_not_delivered() {
 #[test]
 fn ends_with_different_mtus_agree_on_the_smaller() {
     fn path_mtu(end: &End) -> usize {
-        Mtu::from_code(attributes(&end.qp, sys::IBV_QP_PATH_MTU).path_mtu).unwrap().bytes()
+        Mtu::from_code(end.qp.raw_attributes(sys::IBV_QP_PATH_MTU).unwrap().path_mtu).unwrap().bytes()
     }
     on_both_paths(|path| {
         for (first, second, agreed) in [(256, 4096, 256), (2048, 512, 512), (4096, 1024, 1024)] {
