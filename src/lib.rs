@@ -9,6 +9,7 @@
 //! | connect your own queue pairs by IP address | [`cm`] |
 //! | open an adapter, and register memory | [`device`], [`memory`] |
 //! | find the wrapper of a C call | the search box: C names are aliases |
+//! | test a service without an adapter | `sim`, with that feature |
 //! | ask why RDMA does not work here | [`host`], or the program `rdma-doctor` |
 //!
 //! The items of [`device`], [`memory`], [`request`], [`queue`], [`completion`] and [`error`] are also at
@@ -51,7 +52,7 @@
 //! # The manual
 //!
 //! The package's folder `docs` has the pages on safety, performance, connections, storage,
-//! troubleshooting and `rdma-lab`.
+//! testing, troubleshooting and `rdma-lab`.
 //!
 //! # Compatibility
 //!
@@ -64,6 +65,7 @@
 //! |---|---|
 //! | `verbs` (default) | everything but [`host`], linked to libibverbs and librdmacm; the build needs their headers, libclang and a C compiler |
 //! | `runtime-loading` | the same, but the build needs only Rust and a linker, and each library is loaded by its first use: a missing one is [`ErrorKind::NoDevice`]. It wins over `verbs` |
+//! | `sim` | simulated adapters, for tests: the module `sim`. By itself it needs nothing installed |
 //! | `tokio` | async connections; it turns on `verbs` |
 //! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
 //! | `tracing` | debug events for set-up and teardown, never for a request |

@@ -52,7 +52,7 @@ use crate::simulation::{self, Network, Profile, View};
 /// | `iwarp` | iWARP | none | 48 | Reliable connections through `cm` only. No immediate data or atomics. A message without a receive ends the connection. A read's sink needs remote write access. |
 /// | `omni-path` | InfiniBand | none | 0 | |
 ///
-/// This release needs settings for the last three: `docs/testing.md` lists what works there.
+/// This crate does not yet suit itself to each habit of the last three: `docs/testing.md` lists what works there.
 #[derive(Clone)]
 pub struct Adapter(Profile);
 

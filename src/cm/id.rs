@@ -136,9 +136,11 @@ impl CmId {
             {
                 Err(Error::invalid(
                     operation(),
-                    "the address is simulated, and the id's channel is not in that fabric",
+                    "the address is simulated, and this end is not in that fabric",
                 )
-                .with_help("make the channel inside `sim::Node::enter`"))
+                .with_help(
+                    "use the addresses of one `sim::Fabric`, and make an `EventChannel` inside `Node::enter`",
+                ))
             }
             _ => Ok(()),
         }

@@ -84,6 +84,7 @@ mod context {
 mod device {
     use crate::*;
     fn list() -> Result<Vec<Device>> { Device::list() }
+    fn is_simulated(it: &Device) -> bool { it.is_simulated() }
     fn find(name: &str) -> Result<Device> { Device::find(name) }
     fn name(it: &Device) -> &str { it.name() }
     fn guid(it: &Device) -> u64 { it.guid() }

@@ -17,6 +17,7 @@ mod error {
     fn traits(it: Error) -> impl Clone + Debug + Display + Send + Sync + Unpin + std::error::Error { it }
     fn traits_2<T>(it: Error) -> impl From<Rejected<T>> { it }
     fn traits_3(it: io::Error) -> impl From<Error> { it }
+    fn traits_4(it: Error) -> impl From<ErrorKind> { it }
 }
 
 mod error_kind {

@@ -27,6 +27,9 @@ mod memory;
 mod queue;
 #[rustfmt::skip]
 mod requests;
+#[cfg(feature = "sim")]
+#[rustfmt::skip]
+mod simulation;
 #[rustfmt::skip]
 mod topics;
 
