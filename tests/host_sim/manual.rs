@@ -79,11 +79,10 @@ impl<T: io::Read + io::Write + Send> Transport for T {}
 /// RDMA where both ends have it, and otherwise TCP. The two have separate ports, so a server can use one number.
 fn connect(address: SocketAddr) -> io::Result<Box<dyn Transport>> {
     use ErrorKind::{NoDevice, NotListening, TimedOut, Unreachable, Unsupported};
+    let no_rdma = [NoDevice, Unsupported, NotListening, Unreachable, TimedOut];
     match Connection::connect(address) {
         Ok(connection) => Ok(Box::new(connection.into_stream())),
-        Err(error)
-            if matches!(error.kind(), NoDevice | Unsupported | NotListening | Unreachable | TimedOut) =>
-        {
+        Err(error) if no_rdma.contains(&error.kind()) => {
             eprintln!("using TCP: {error}");
             Ok(Box::new(TcpStream::connect(address)?))
         }
