@@ -31,6 +31,9 @@
 //! an adapter**, least of all its speed. `docs/testing.md` says what it has and lacks.
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod script;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;

@@ -176,6 +176,9 @@ impl State {
             (completion.opcode, completion.byte_len, completion.wc_flags) = (u32::MAX, u32::MAX, u32::MAX);
         }
         entry.time = queue.timestamps.then(Instant::now);
+        if let Some(script) = &mut self.script {
+            script.finish_entry(&mut entry);
+        }
         queue.entries.push_back(entry);
         let fires = queue.armed.take_if(|&mut arming| arming == Arming::Any || solicited || failed).is_some();
         if let Some(channel) = queue.channel.filter(|_| fires) {
@@ -200,14 +203,18 @@ impl State {
         Some((completion, time))
     }
 
-    /// Discards the entries of queue pair `pair` from queue `id`.
+    /// Discards the entries of queue pair `pair` from queue `id`, or only what they refer to.
     pub(super) fn purge(&mut self, id: Id, pair: Id) {
-        self.completion_queues[id].entries.retain(|entry| {
-            let is_discarded = entry.completion.qp_num == pair;
-            if let (true, Slots::SharedReceive(queue)) = (is_discarded, entry.frees) {
+        let keeps = self.node_of(id).profile.keeps_completions;
+        self.completion_queues[id].entries.retain_mut(|entry| {
+            if entry.completion.qp_num != pair {
+                return true;
+            }
+            if let Slots::SharedReceive(queue) = entry.frees {
                 self.shared_queues[queue].receives.used_slots -= 1;
             }
-            !is_discarded
+            (entry.frees, entry.data) = (Slots::Sends(0), None);
+            keeps
         });
     }
 }

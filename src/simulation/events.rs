@@ -51,6 +51,7 @@ impl State {
     /// The oldest event's kind, and the address of the C struct that it is about, unless that is the device.
     /// Destroying that object waits until the event is acknowledged.
     pub(super) fn next_event(&mut self, id: Id) -> Answer<(u32, Option<usize>)> {
+        self.delay_event(self.contexts[id].events.front().copied())?;
         let (unplugged, context) = (self.node_of(id).unplugged, &mut self.contexts[id]);
         let (kind, about) =
             context.events.pop_front().ok_or(if unplugged { libc::EIO } else { libc::EAGAIN })?;

@@ -127,7 +127,8 @@ impl State {
     }
 
     pub(super) fn flush_if_stopped(&mut self, id: Id) {
-        if self.pairs[id].state() != IBV_QPS_ERR || self.node_of(id).unplugged {
+        let is_slow = self.script.as_ref().is_some_and(|script| script.slow_flush);
+        if self.pairs[id].state() != IBV_QPS_ERR || self.node_of(id).unplugged || is_slow {
             return;
         }
         while self.pairs[id].sends.len() > 0 {

@@ -59,7 +59,7 @@ impl State {
         }
         match node.failures.iter().position(|&(failing, _)| failing == call) {
             Some(index) => Err(node.failures.remove(index).1),
-            None => Ok(()),
+            None => self.count_call(call),
         }
     }
 

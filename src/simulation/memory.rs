@@ -91,7 +91,8 @@ impl State {
     pub(super) fn make_window(&mut self, domain: Id) -> Answer<Id> {
         let Windows::UpTo(_) = self.node_of(domain).profile.windows else { return Err(libc::EOPNOTSUPP) };
         let id = self.add_object(Call::MakeWindow, &[domain], 0)?;
-        self.windows.insert(id, Window { domain, key: key_of(id), binding: None });
+        let key = self.script.as_ref().and_then(|script| script.window_key).unwrap_or(key_of(id));
+        self.windows.insert(id, Window { domain, key, binding: None });
         Ok(id)
     }
 

@@ -15,6 +15,7 @@
 //! | `execute`, `datagram` | carrying requests out |
 //! | `cm` | the connection manager |
 //! | `faults`, `host` | what a test can break, and the host that errors describe |
+//! | `script`, `steps` | a fabric that this crate's own tests steer step by step |
 
 mod c;
 mod cm;
@@ -29,18 +30,24 @@ mod network;
 mod node;
 mod objects;
 mod posting;
+#[doc(hidden)]
 mod profile;
 mod queue_pair;
 mod registry;
+#[doc(hidden)]
+pub(crate) mod script;
 mod signal;
 mod spans;
+#[doc(hidden)]
+mod steps;
 mod work;
 
 pub(crate) use c::{RDMACM, VERBS};
 pub use faults::Call;
 pub(crate) use network::Network;
-pub(crate) use profile::Profile;
+pub use profile::{Profile, Protocol, Windows};
 pub(crate) use registry::{Entered, View};
+pub use steps::Seen;
 
 /// The outcome of a call, with the errno that Linux would give.
 type Answer<T = ()> = Result<T, i32>;

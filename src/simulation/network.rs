@@ -13,6 +13,7 @@ use super::memory::{Region, Window};
 use super::node::Node;
 use super::objects::{Id, Object, Table};
 use super::queue_pair::{QueuePair, Route, SharedQueue};
+use super::script::Script;
 use crate::support::lock;
 
 pub(crate) struct Network {
@@ -20,7 +21,7 @@ pub(crate) struct Network {
     /// Notified when an event is acknowledged.
     pub(super) acknowledged: Condvar,
     /// When the adapters' clocks started.
-    pub(super) started: Instant,
+    pub(crate) started: Instant,
 }
 
 /// Everything about a fabric. Each file adds the methods for its own subject.
@@ -33,6 +34,7 @@ pub(crate) struct State {
     pub(super) cuts: Vec<[u32; 2]>,
     /// The rules of libibverbs that were broken. Only a fault in this crate can add one.
     pub(crate) violations: Vec<&'static str>,
+    pub(super) script: Option<Script>,
 
     pub(super) last_id: u32,
     /// What all verbs objects have. The tables below have the rest, under the same ids.
@@ -72,7 +74,9 @@ impl Network {
     pub(super) fn with_acknowledged<T>(&self, object: Option<Id>, call: impl FnOnce(&mut State) -> T) -> T {
         let unacknowledged =
             |state: &mut State| object.is_some_and(|id| state.objects[id].unacknowledged > 0);
-        let state = self.acknowledged.wait_while(lock(&self.state), unacknowledged);
+        let mut state = lock(&self.state);
+        state.watch_call(object);
+        let state = self.acknowledged.wait_while(state, unacknowledged);
         let mut state = state.unwrap_or_else(PoisonError::into_inner);
         if !state.deadlines.is_empty() {
             state.expire(Some(Instant::now()));

@@ -8,7 +8,7 @@ use super::profile::{Profile, Protocol};
 use crate::sys;
 
 /// The length of a GID table.
-pub(super) const GIDS: usize = 8;
+pub(crate) const GIDS: usize = 8;
 /// The nodes below this number are those of `SAFE_RDMA_SIM`, which have the addresses of rdma-lab's guest.
 pub(super) const LAB_NODES: u32 = 2;
 /// The others' IPv4 addresses count up from here. No real network uses these.
@@ -22,9 +22,11 @@ pub(crate) struct Node {
     /// No other node of the process has it.
     pub(crate) number: u32,
     pub(crate) profile: Profile,
-    pub(super) lid: u16,
+    pub(crate) lid: u16,
     /// Each used slot's address and `ibv_gid_type`.
-    pub(super) gids: [Option<(Ipv6Addr, u32)>; GIDS],
+    pub(crate) gids: [Option<(Ipv6Addr, u32)>; GIDS],
+    /// Its folder in sysfs. It has none unless a script gives it one.
+    pub(crate) folder: String,
     pub(super) unplugged: bool,
     pub(crate) locked_memory_limit: Option<u64>,
     pub(crate) pinned: u64,
@@ -41,6 +43,7 @@ impl Node {
             profile,
             lid: 0,
             gids,
+            folder: String::new(),
             unplugged: false,
             locked_memory_limit: None,
             pinned: 0,

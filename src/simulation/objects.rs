@@ -135,7 +135,8 @@ impl State {
 
     /// Fails unless the object can be destroyed now.
     pub(super) fn begin_destroy(&mut self, id: Id, call: Call) -> Answer {
-        self.begin(self.objects[id].node, call)?;
+        let begun = self.begin(self.objects[id].node, call);
+        self.watch_destroy(id, begun)?;
         if self.objects[id].children > 0 {
             return Err(self.violation(libc::EBUSY, "an object outlives its children"));
         }

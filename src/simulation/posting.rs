@@ -56,6 +56,7 @@ impl State {
         if let Some((errno, rule)) = broken {
             return Err(self.violation(errno, rule));
         }
+        self.watch_sends(id, staged);
         self.pairs[id].sends.append(staged);
         if !self.waiting.contains(&id) && self.run(id) {
             self.waiting.push(id);
@@ -76,6 +77,7 @@ impl State {
         if let Some((errno, rule)) = no_queue.or_else(|| misfit(&pair.receives, staged)) {
             return Err(self.violation(errno, rule));
         }
+        self.watch_post(self.pairs[id].domain, staged);
         self.pairs[id].receives.append(staged);
         self.flush_if_stopped(id);
         self.changed = true;
@@ -88,6 +90,7 @@ impl State {
         if let Some((errno, rule)) = misfit(&self.shared_queues[id].receives, staged) {
             return Err(self.violation(errno, rule));
         }
+        self.watch_post(self.shared_queues[id].domain, staged);
         self.shared_queues[id].receives.append(staged);
         self.changed = true;
         Ok(())

@@ -53,6 +53,20 @@ pub struct Profile {
     pub copied_by_poll: usize,
     /// Whether a stopped queue pair refuses requests, instead of flushing them.
     pub refuses_posts_when_stopped: bool,
+    /// The `IBV_QP_EX_WITH_*` that it accepts, but gives no entry point.
+    pub missing_operations: u32,
+    /// Whether its `ibv_wr_*` include `ibv_wr_set_sge`.
+    pub sets_segments: bool,
+    /// Whether it grants less inline data than is asked for, instead of refusing, as hns does.
+    pub clamps_inline: bool,
+    /// Whether a completion has a timestamp only in place of its LID and service level, as on mlx4.
+    pub timestamps_hide_lid: bool,
+    /// Whether a destroyed queue pair's completions stay in their queue, as on Soft-RoCE.
+    pub keeps_completions: bool,
+    /// Whether every route must be global, on InfiniBand too.
+    pub needs_global_route: bool,
+    /// Whether it registers another device's memory.
+    pub dma_buf: bool,
 }
 
 impl Profile {
@@ -80,6 +94,13 @@ impl Profile {
         extended_posting: true,
         copied_by_poll: 32,
         refuses_posts_when_stopped: false,
+        missing_operations: 0,
+        sets_segments: true,
+        clamps_inline: false,
+        timestamps_hide_lid: false,
+        keeps_completions: false,
+        needs_global_route: false,
+        dma_buf: false,
     };
 
     pub(crate) const CONNECTX_INFINIBAND: Self =

@@ -165,6 +165,7 @@ impl State {
     /// Sets the attributes in `mask`. `route` is what `wanted.ah_attr` says.
     pub(super) fn modify_pair(&mut self, id: Id, wanted: &ibv_qp_attr, route: Route, mask: u32) -> Answer {
         self.begin(self.objects[id].node, Call::ModifyQueuePair)?;
+        self.count_change(wanted.qp_state)?;
         let (pair, node, given) = (&self.pairs[id], self.node_of(id), |flag: u32| mask & flag != 0);
         let state = if given(IBV_QP_STATE) { wanted.qp_state } else { pair.state() };
         let fits = |(required, allowed): (u32, u32)| mask & !(allowed | IBV_QP_STATE) == required;
@@ -225,8 +226,11 @@ impl State {
     /// The kernel's checks of a route from `node`. On RoCE it also has to find the peer's MAC address.
     fn check_route(&mut self, node: usize, route: Route) -> Answer {
         let is_roce = self.nodes[node].profile.protocol == Protocol::Roce;
-        if route.port != 1 || is_roce && route.global.is_none() {
-            return Err(self.violation(libc::EINVAL, "a route names the port, and on RoCE a GID"));
+        let needs_gid = is_roce || self.nodes[node].profile.needs_global_route;
+        if route.port != 1 || needs_gid && route.global.is_none() {
+            return Err(
+                self.violation(libc::EINVAL, "a route names the port, and a GID where that needs one")
+            );
         }
         let Some(global) = route.global else { return Ok(()) };
         let missing = if usize::from(global.source_index) < GIDS { libc::ENODATA } else { libc::EINVAL };
@@ -236,6 +240,8 @@ impl State {
             _ if !is_roce || peer.is_multicast() => Ok(()),
             _ if source.to_ipv4_mapped().is_some() != peer.is_ipv4() => Err(libc::EINVAL),
             Some(_) => Ok(()),
+            // A test plays every peer.
+            None if self.script.is_some() => Ok(()),
             None if Node::number_of_address(peer).is_some() || global.gid.is_unicast_link_local() => {
                 Err(libc::ETIMEDOUT)
             }

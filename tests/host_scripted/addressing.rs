@@ -16,10 +16,10 @@ fn global(route: &sys::ibv_ah_attr) -> Option<(Gid, u8)> {
 
 /// The endpoint of a queue pair on a port with these knobs, which are then put back.
 fn endpoint_on(knobs: &[(&str, i64)]) -> Endpoint {
-    let before: Vec<_> = knobs.iter().map(|&(name, _)| (name, get(name))).collect();
+    let before = device().describe(|own| (own.profile.clone(), *own.lid));
     knobs.iter().for_each(|&(name, value)| set(name, value));
     let endpoint = QueuePair::builder(domain()).build().unwrap().endpoint().unwrap();
-    before.into_iter().for_each(|(name, value)| set(name, value));
+    device().describe(|own| (*own.profile, *own.lid) = before);
     Endpoint::from_bytes(&endpoint.to_bytes()).unwrap()
 }
 
@@ -96,7 +96,7 @@ fn infiniband_routes_globally_only_where_it_must() {
 fn infiniband_peers_that_cannot_be_reached_are_refused() {
     scripted(|| {
         assert_unreachable(&peer().with_lid(0), "no LID");
-        assert_unreachable(&endpoint_on(&[("link_layer", 2)]), "InfiniBand and the peer's is Ethernet");
+        assert_unreachable(&endpoint_on(&[("ethernet", 1)]), "InfiniBand and the peer's is Ethernet");
         assert_unreachable(&endpoint_on(&[("pkey0", 0x8005)]), "partition 0xffff and the peer is in 0x8005");
         assert_unreachable(
             &Rig::new().builder().build_unreliable().unwrap().endpoint().unwrap(),
@@ -124,7 +124,7 @@ fn an_empty_or_missing_partition_slot_is_refused() {
 #[test]
 fn roce_picks_from_a_table_with_holes_and_both_versions() {
     scripted(|| {
-        set("link_layer", 2);
+        set("ethernet", 1);
         set_gid(0, "fe80::1", GidType::ROCE_V1);
         let old = endpoint_on(&[]);
         set_gid(1, "fe80::1", GidType::ROCE_V2);

@@ -16,9 +16,9 @@ fn a_failed_poll_is_an_error_that_releases_nothing() {
             let (mut qp, adapter) = rig.pair(PostingPath::Extended);
             qp.post(Message::new(rig.holding(b"x")).tag(1)).unwrap();
             adapter.run();
-            set("poll_countdown", 0);
+            device().node.fail_next(sim::Call::Poll, libc::EIO);
             assert_eq!(rig.cq.poll(&mut Scratch::default()).unwrap_err().kind(), ErrorKind::DeviceGone);
-            set("poll_countdown", 0);
+            device().node.fail_next(sim::Call::Poll, libc::EIO);
             assert_eq!(qp.wait(Duration::ZERO).unwrap_err().kind(), ErrorKind::DeviceGone);
             assert_eq!(rig.out(), 1);
             assert_eq!(tags_and_outcomes(rig.reap(&mut qp)), [(1, Outcome::Done)]);

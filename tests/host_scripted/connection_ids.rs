@@ -15,6 +15,8 @@ const BRIEF: Duration = Duration::from_millis(100);
 
 /// Reads an event of a new id on `channel`, and runs `meanwhile` before that is acknowledged.
 fn while_an_event_is_read(channel: &EventChannel, meanwhile: impl FnMut()) {
+    // Otherwise a read could sleep with the channel locked.
+    assert!(rustix::fs::fcntl_getfl(channel).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
     let _id = CmId::new(channel, 0).unwrap();
     connection_event(sys::RDMA_CM_EVENT_TIMEWAIT_EXIT);
     interrupted(Moment::AfterConnectionEvent, meanwhile, || {
@@ -32,9 +34,10 @@ fn no_id_of_a_channel_is_used_while_an_event_is_read() {
             let channel = EventChannel::new().unwrap();
             let mut id = CmId::new(&channel, 0).unwrap();
             let ((start, started), (finish, finished)) = (mpsc::channel(), mpsc::channel());
-            let mut was_early = false;
+            let (node, mut was_early) = (device().node, false);
             thread::scope(|scope| {
                 scope.spawn(move || {
+                    let _entered = node.enter();
                     started.recv().unwrap();
                     use_id(&mut id);
                     finish.send(()).unwrap();
@@ -115,7 +118,7 @@ fn a_route_is_not_resolved_without_a_device() {
 #[test]
 fn a_removal_is_remembered_and_lets_librdmacm_close_the_device() {
     scripted(|| {
-        let id = CmId::listening("127.0.0.1:1").unwrap();
+        let id = CmId::listening(address()).unwrap();
         connection_event(sys::RDMA_CM_EVENT_DEVICE_REMOVAL);
         (0..2).for_each(|_| assert_refused(id.next_request(Duration::ZERO), DeviceGone));
         drop(id);
@@ -127,7 +130,7 @@ fn a_removal_is_remembered_and_lets_librdmacm_close_the_device() {
 #[test]
 fn a_second_thread_on_a_listener_does_not_take_the_events_of_a_request() {
     scripted(|| {
-        let listener = CmId::listening("127.0.0.1:1").unwrap();
+        let listener = CmId::listening(address()).unwrap();
         connection_event(sys::RDMA_CM_EVENT_CONNECT_REQUEST);
         connection_event(sys::RDMA_CM_EVENT_REJECTED);
         let request = thread::scope(|scope| {

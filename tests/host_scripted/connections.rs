@@ -18,8 +18,6 @@ const SETTLING: u32 = 3 << 24;
 const CREDITS: u32 = 4 << 24;
 const END: u32 = 5 << 24;
 
-/// The scripted connection manager sends nothing there.
-const ADDRESS: &str = "127.0.0.1:1";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// No call waits, and no probe is sent.
@@ -46,7 +44,7 @@ impl Drop for End {
 
 /// The adapter must not be used once the connection has ended.
 fn connect(options: &Options) -> (End, Adapter) {
-    (End(Connection::connect_with(ADDRESS, options).unwrap()), Adapter::newest())
+    (End(Connection::connect_with(address(), options).unwrap()), Adapter::newest())
 }
 
 impl End {
@@ -206,7 +204,7 @@ fn a_stream_that_only_writes_stops_taking_the_peers_bytes() {
     scripted(|| {
         set("peer_depth", 1);
         let options = options().receive_depth(1).message_size(SIZE as usize);
-        let mut stream = Connection::connect_with(ADDRESS, &options).unwrap().into_stream();
+        let mut stream = Connection::connect_with(address(), &options).unwrap().into_stream();
         let adapter = Adapter::newest();
         stream.set_write_timeout(Some(Duration::from_nanos(1))).unwrap();
         stream.write_all(b"the only credit").unwrap();
@@ -253,7 +251,7 @@ fn a_program_that_never_sleeps_notices_a_removal_and_probes_its_peer() {
 #[test]
 fn a_stream_sends_nothing_after_its_last() {
     scripted(|| {
-        let mut stream = Connection::connect_with(ADDRESS, &options()).unwrap().into_stream();
+        let mut stream = Connection::connect_with(address(), &options()).unwrap().into_stream();
         stream.shutdown(Shutdown::Write).unwrap();
         let late = stream.write(b"late");
         assert_eq!(Adapter::newest().run().iter().map(|seen| seen.word).collect::<Vec<_>>(), [END]);
@@ -272,7 +270,7 @@ fn a_plain_connection_settles_no_loan() {
 
 /// A listener that a peer has asked for a connection.
 fn asked(options: &Options) -> Listener {
-    let listener = Listener::bind_with(ADDRESS, options).unwrap();
+    let listener = Listener::bind_with(address(), options).unwrap();
     connection_event(sys::RDMA_CM_EVENT_CONNECT_REQUEST);
     listener
 }
@@ -308,7 +306,7 @@ fn a_close_reports_a_failure_whose_future_was_dropped_before_it_looked() {
         let runtime = ::tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
             let options = options().timeout(PATIENCE);
-            let client = safe_rdma::tokio::Connection::connect_with(ADDRESS, &options).await.unwrap();
+            let client = safe_rdma::tokio::Connection::connect_with(address(), &options).await.unwrap();
             let mut write = Box::pin(client.write(client.allocate(0).unwrap(), remote(0)));
             assert!((&mut write).now_or_never().is_none());
             Adapter::newest().execute(sys::IBV_WC_REM_ACCESS_ERR, 0).unwrap();

@@ -121,7 +121,7 @@ fn device_memory_is_never_touched_by_the_processor_and_outlives_its_requests() {
         qp.post(Write::new(memory.range(..8).unwrap(), remote(8))).unwrap();
         let objects = get("objects");
         drop(memory);
-        assert_eq!(adapter.run().iter().map(|seen| seen.length).collect::<Vec<_>>(), [65, 8]);
+        assert_eq!(adapter.run().iter().map(|seen| seen.data().len()).collect::<Vec<_>>(), [65, 8]);
         assert_eq!(get("objects"), objects);
         assert_eq!((rig.reap(&mut qp).len(), get("objects")), (2, objects - 1));
 

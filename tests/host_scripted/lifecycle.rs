@@ -10,7 +10,7 @@ use crate::script::*;
 
 /// One object of every sort, with requests in flight.
 fn everything() -> Result<Vec<Box<dyn Any>>> {
-    let context = Arc::new(Context::open("scripted0")?);
+    let context = Arc::new(Context::open(device().node.name())?);
     let domain = Arc::new(ProtectionDomain::new(&context)?);
     let channel = Arc::new(CompletionChannel::new(&context)?);
     let cq = Arc::new(CompletionQueue::builder(&context, 16).channel(&channel).timestamps(true).build()?);
@@ -62,7 +62,11 @@ fn a_failed_creation_is_an_error_that_leaves_nothing_behind() {
             let outcome = everything();
             reached = struck("create_countdown");
             if let Err(error) = outcome {
-                assert_eq!(error.errno(), Some(libc::ENOSPC), "call {call}: {error}");
+                match call {
+                    // It lists the devices, and a simulated host has one explanation for finding none.
+                    0 => assert_eq!(error.kind(), ErrorKind::NoDevice),
+                    _ => assert_eq!(error.errno(), Some(libc::ENOSPC), "call {call}: {error}"),
+                }
                 failures += 1;
             }
         });

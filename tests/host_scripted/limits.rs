@@ -14,7 +14,7 @@ fn a_completion_queue_stays_within_the_devices_limits() {
         let rig = Rig::new();
         let builder = |capacity| CompletionQueue::builder(rig.domain.context(), capacity);
         assert_refused(builder(4097).build(), LimitExceeded);
-        assert_refused(builder(8).vector(1).build(), LimitExceeded);
+        assert_refused(builder(8).vector(8).build(), LimitExceeded);
         assert_refused(builder(8).timestamps(true).build(), Unsupported);
         assert_refused(rig.cq.resize(4097), LimitExceeded);
         assert_refused(rig.cq.arm(), InvalidInput);

@@ -1,5 +1,4 @@
-//! What Soft-RoCE cannot show, on the scripted device in `device/`, under valgrind.
-#![cfg(feature = "verbs")]
+//! What Soft-RoCE cannot show, on a simulated adapter that each test steers step by step, under valgrind.
 
 mod addressing;
 mod buffers;

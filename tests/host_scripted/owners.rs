@@ -112,7 +112,7 @@ fn sources_that_panic_when_dropped_are_never_freed_early() {
                         }
                     }
                 }
-                set("post_countdown", -1);
+                fail_no_post();
                 touch_regions();
             }
             assert!(get("posted") > 50);

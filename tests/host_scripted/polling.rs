@@ -158,6 +158,8 @@ fn a_queue_pair_that_goes_purges_nothing_of_one_that_is_just_being_made() {
             assert_eq!(tags_and_outcomes(rig.reap(&mut new.unwrap())), [(1, Outcome::Done)]);
         });
     }
+    // Another test can take the range first.
+    repeat_without_valgrind("a_queue_pair_that_goes_purges_nothing");
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_wait_on_two_completion_queues_arms_neither() {
 #[test]
 fn an_event_of_an_unknown_kind_names_no_object() {
     scripted(|| {
-        let context = Context::open("scripted0").unwrap();
+        let context = Context::open(device().node.name()).unwrap();
         set("unknown_events", 1);
         let event = AsyncEvents::new(&context).unwrap().next_event(Duration::ZERO).unwrap().unwrap();
         assert_eq!((event.kind.code(), event.subject), (99, Subject::Device));

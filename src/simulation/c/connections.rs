@@ -10,9 +10,11 @@ use super::object::{Owner, free, objects, or_minus_one, or_null, owner};
 use super::queues::write_route;
 use crate::simulation::Answer;
 use crate::simulation::cm::{Event, Offer};
+use crate::simulation::faults::Call;
 use crate::simulation::network::State;
 use crate::simulation::objects::Id;
 use crate::simulation::registry::View;
+use crate::simulation::script::{Moment, reach};
 use crate::sys::{self, *};
 
 objects! {
@@ -24,6 +26,7 @@ objects! {
 
 /// Makes a channel in the view that this thread has entered.
 pub(super) unsafe extern "C" fn rdma_create_event_channel() -> *mut rdma_event_channel {
+    reach(Moment::BeforeEventChannel);
     let Some(View { network, home }) = View::entered() else { return or_null(Err(libc::ENODEV)) };
     let fabric = Owner { network, id: 0 };
     or_null(fabric.with(|state, _| {
@@ -110,7 +113,13 @@ pub(super) unsafe extern "C" fn rdma_create_id(
 pub(super) unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
     // SAFETY: the C contract. Its context, if it has one, is the box that `refresh` made.
     unsafe {
-        owner(id).with(State::destroy_id);
+        let destroyed = owner(id).with(|state, id| {
+            state.watch_id(id);
+            state.count_call(Call::Destroy).map(|()| state.destroy_id(id))
+        });
+        if destroyed.is_err() {
+            return or_minus_one(destroyed);
+        }
         if !(*id).verbs.is_null() {
             free(Box::from_raw((*id).verbs).device);
         }
@@ -125,7 +134,10 @@ pub(super) unsafe extern "C" fn rdma_migrate_id(
 ) -> c_int {
     // SAFETY: the C contract, by which both are of one fabric.
     unsafe {
-        owner(id).with(|state, id| state.migrate_id(id, owner(channel).id));
+        owner(id).with(|state, id| {
+            state.watch_id(id);
+            state.migrate_id(id, owner(channel).id);
+        });
         (*id).channel = channel;
     }
     0
@@ -137,7 +149,7 @@ pub(super) unsafe extern "C" fn rdma_get_cm_event(
 ) -> c_int {
     // SAFETY: the C contract.
     let fabric = unsafe { owner(channel) };
-    or_minus_one(fabric.with(|state, own| {
+    let read = fabric.with(|state, own| {
         let Event { id, listener, kind, status, offer } = state.next_connection_event(own)?;
         let c_struct = |id: Id| ptr::with_exposed_provenance_mut::<rdma_cm_id>(state.cm.ids[id].raw);
         let mut raw = rdma_cm_event::default();
@@ -159,13 +171,19 @@ pub(super) unsafe extern "C" fn rdma_get_cm_event(
             refresh(state, raw.id);
             out.write(fabric.leak(id, raw, offer.data));
         }
+        state.scripted(|script| script.unacknowledged.push(id));
         Ok(())
-    }))
+    });
+    or_minus_one(read.inspect(|()| reach(Moment::AfterConnectionEvent)))
 }
 
 pub(super) unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
     // SAFETY: the C contract.
-    unsafe { free(event) };
+    unsafe {
+        owner(event)
+            .with(|state, id| state.scripted(|script| script.unacknowledged.retain(|&other| other != id)));
+        free(event);
+    }
     0
 }
 
@@ -289,6 +307,9 @@ pub(super) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
 
 /// This crate calls it only to make librdmacm let go of a removed device, and nothing here holds one.
 pub(super) unsafe extern "C" fn rdma_get_devices(_count: *mut c_int) -> *mut *mut ibv_context {
+    if let Some(view) = View::entered() {
+        view.network.with(|state| state.scripted(|script| script.device_lists += 1));
+    }
     or_null(Err(libc::ENODEV))
 }
 

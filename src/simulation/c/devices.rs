@@ -5,7 +5,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::object::{Owner, acknowledge, destroy, errno_of, free, objects, or_minus_one, or_null, owner};
-use super::{polling, posting};
+use super::{polling, posting, script};
+use crate::simulation::faults::Call;
 use crate::simulation::network::{Network, State};
 use crate::simulation::node::{GIDS, Node};
 use crate::simulation::profile::{Protocol, Windows};
@@ -33,12 +34,16 @@ pub(super) fn new_device(network: &Arc<Network>, index: usize, node: &Node) -> *
     (raw.node_type, raw.transport_type) =
         if node.is_iwarp() { (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP) } else { (IBV_NODE_CA, IBV_TRANSPORT_IB) };
     write_text(&mut raw.name, &node.name());
+    write_text(&mut raw.dev_path[..255], &node.folder);
     Owner { network: Arc::clone(network), id: 0 }.leak(index as u32, raw, ())
 }
 
 /// Lists the adapters of the view that this thread has entered.
 pub(super) unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
     let Some(view) = View::entered() else { return or_null(Err(libc::ENOSYS)) };
+    if let Err(errno) = view.network.with(|state| state.count_call(Call::Open)) {
+        return or_null(Err(errno));
+    }
     let list: Box<[_]> = view.network.with(|state| {
         let devices =
             view.adapters(state).into_iter().map(|node| new_device(&view.network, node, &state.nodes[node]));
@@ -79,6 +84,7 @@ pub(super) unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut
         raw.ops.post_send = Some(posting::post_send);
         raw.ops.post_recv = Some(posting::post_recv);
         raw.ops.post_srq_recv = Some(posting::post_srq_recv);
+        state.scripted(|_| script::wrap_context(&mut raw));
         Ok((id, raw, ()))
     })
 }
@@ -156,8 +162,12 @@ pub(super) unsafe extern "C" fn ___ibv_query_port(
             if is_infiniband { IBV_LINK_LAYER_INFINIBAND } else { IBV_LINK_LAYER_ETHERNET } as u8;
         // The link is up, with four lanes of 25 Gb/s.
         (raw.phys_state, raw.active_width, raw.active_speed) = (5, 2, 32);
+        // `IBV_QPF_GRH_REQUIRED` is 1.
+        raw.flags = node.profile.needs_global_route.into();
         if port == 1 { Ok(raw) } else { Err(libc::EINVAL) }
     };
+    // SAFETY: the C contract.
+    unsafe { owner(context) }.with(|state, _| state.require(port == 1, "a port that is queried exists"));
     // SAFETY: the C contract.
     errno_of(unsafe { query(context, out, describe) })
 }

@@ -6,6 +6,7 @@ use super::object::{destroy, objects, or_null, owner};
 use crate::simulation::faults::Call;
 use crate::simulation::memory::{Grant, Region, key_of};
 use crate::simulation::network::State;
+use crate::simulation::objects::PAGE;
 use crate::sys::*;
 
 objects! {
@@ -40,24 +41,32 @@ pub(super) unsafe extern "C" fn ibv_reg_mr_iova2(
     owner.create(|state, domain| {
         let grant = Grant { start: iova, len: length as u64, access };
         let handle = state.register(Region { domain, grant, memory: addr.expose_provenance() })?;
-        Ok((
-            handle,
-            ibv_mr { context, pd, addr, length, handle, lkey: key_of(handle), rkey: key_of(handle) },
-            (),
-        ))
+        // A script has no peer to use the remote key, and tells when that is taken for the local one.
+        let (lkey, rkey) = (key_of(handle), key_of(handle) + u32::from(state.script.is_some()));
+        state.require(addr.is_null() || iova == addr.addr() as u64, "a region's addresses are the program's");
+        Ok((handle, ibv_mr { context, pd, addr, length, handle, lkey, rkey }, ()))
     })
 }
 
-/// No profile has a way to another device's memory.
+/// The descriptor is not looked at.
 pub(super) unsafe extern "C" fn ibv_reg_dmabuf_mr(
-    _pd: *mut ibv_pd,
-    _offset: u64,
-    _len: usize,
-    _iova: u64,
+    pd: *mut ibv_pd,
+    offset: u64,
+    len: usize,
+    iova: u64,
     _fd: c_int,
-    _access: c_int,
+    access: c_int,
 ) -> *mut ibv_mr {
-    or_null(Err(libc::EOPNOTSUPP))
+    // SAFETY: the C contract.
+    let has_it = unsafe { owner(pd) }.with(|state, id| {
+        state.require(offset % PAGE == iova % PAGE, "a dma-buf's offset and address agree within a page");
+        state.node_of(id).profile.dma_buf
+    });
+    if !has_it {
+        return or_null(Err(libc::EOPNOTSUPP));
+    }
+    // SAFETY: the C contract.
+    unsafe { ibv_reg_mr_iova2(pd, std::ptr::null_mut(), len, iova, access as c_uint) }
 }
 
 pub(super) unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {

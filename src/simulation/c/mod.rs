@@ -11,11 +11,13 @@ mod object;
 mod polling;
 mod posting;
 mod queues;
+mod script;
 
 use self::connections::*;
 use self::devices::*;
 use self::memory::*;
 use self::polling::*;
+pub(super) use self::queues::write_route;
 use self::queues::*;
 use crate::sys::{Rdmacm, Verbs};
 

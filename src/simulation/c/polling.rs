@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Mutex;
 
 use super::object::{acknowledge, destroy, errno_of, extra, objects, or_minus_one, or_null, owner};
+use super::script;
 use crate::simulation::completion::Arming;
 use crate::simulation::faults::Call;
 use crate::simulation::network::State;
@@ -78,7 +79,11 @@ pub(super) unsafe extern "C" fn ibv_create_cq_ex(
     let channel = (!wanted.channel.is_null()).then(|| unsafe { owner(wanted.channel) }.id);
     let has = |field: u32| wanted.wc_flags & u64::from(field) != 0;
     let timestamps = has(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP);
-    if timestamps && !parent.with(|state, id| state.node_of(id).profile.timestamps) {
+    let can_stamp = |state: &mut State, id| {
+        let profile = &state.node_of(id).profile;
+        profile.timestamps && !(profile.timestamps_hide_lid && has(IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL))
+    };
+    if timestamps && !parent.with(can_stamp) {
         return or_null(Err(libc::EOPNOTSUPP));
     }
     let mut raw = ibv_cq_ex::default();
@@ -111,6 +116,7 @@ pub(super) unsafe extern "C" fn ibv_create_cq_ex(
         read_completion_ts if timestamps => u64, |(_, time)| time;
     }
     parent.create(|state, context| {
+        state.scripted(|_| script::wrap_queue(&mut raw));
         Ok((state.make_completion_queue(context, wanted.cqe, channel, timestamps)?, raw, Current::default()))
     })
 }
@@ -154,7 +160,7 @@ pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, out: *mut 
     })
 }
 
-unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
+pub(super) unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
     // SAFETY: the C contract.
     let (owner, current) = unsafe { (owner(cq), extra(cq)) };
     let polled = owner.with(|state, id| {

@@ -9,13 +9,14 @@ use crate::simulation::Answer;
 use crate::simulation::memory::{Binding, Grant};
 use crate::simulation::network::State;
 use crate::simulation::objects::Id;
+use crate::simulation::profile::Profile;
 use crate::simulation::work::{Capacity, Destination, Work, WorkQueue};
 use crate::support::lock;
 use crate::sys::*;
 
 /// Where a queue pair's requests are put together, out of C's memory, before they are posted.
 pub(super) struct Staged {
-    sends: Mutex<WorkQueue>,
+    pub(super) sends: Mutex<WorkQueue>,
     receive: Mutex<WorkQueue>,
 }
 
@@ -151,10 +152,11 @@ pub(super) unsafe extern "C" fn post_srq_recv(
 }
 
 /// Fills in the entry points of `ibv_wr_*`. An operation that was not asked for has none.
-pub(super) fn offer_extended(raw: &mut ibv_qp_ex, operations: u64) {
+pub(super) fn offer_extended(raw: &mut ibv_qp_ex, operations: u64, profile: &Profile) {
+    let operations = operations & !u64::from(profile.missing_operations);
     raw.wr_start = Some(wr_start);
     raw.wr_complete = Some(wr_complete);
-    raw.wr_set_sge = Some(wr_set_sge);
+    raw.wr_set_sge = if profile.sets_segments { Some(wr_set_sge) } else { None };
     raw.wr_set_inline_data = Some(wr_set_inline_data);
     raw.wr_set_ud_addr = Some(wr_set_ud_addr);
     // Each declares a function that starts a request with the fields given.
@@ -210,7 +212,7 @@ unsafe extern "C" fn wr_set_ud_addr(qp: *mut ibv_qp_ex, ah: *mut ibv_ah, number:
     }
 }
 
-unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
+pub(super) unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the C contract.
     let (owner, staged) = unsafe { (owner(qp), &extra(qp).sends) };
     errno_of(submit(owner, &mut lock(staged), State::post_sends))

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use super::object::{destroy, errno_of, objects, or_minus_one, or_null, owner};
 use super::posting::{self, Staged};
+use super::script;
 use crate::simulation::network::State;
 use crate::simulation::queue_pair::{GlobalRoute, QueuePair, Route};
 use crate::simulation::work::{Capacity, WorkQueue};
@@ -35,7 +36,7 @@ fn read_route(raw: &ibv_ah_attr) -> Route {
     Route { port: raw.port_num, lid: raw.dlid, service_level: raw.sl, global }
 }
 
-pub(super) fn write_route(route: Route) -> ibv_ah_attr {
+pub(in crate::simulation) fn write_route(route: Route) -> ibv_ah_attr {
     let mut raw = ibv_ah_attr::default();
     (raw.port_num, raw.dlid, raw.sl) = (route.port, route.lid, route.service_level);
     if let Some(GlobalRoute { gid, source_index, traffic_class, hop_limit }) = route.global {
@@ -49,7 +50,16 @@ pub(super) fn write_route(route: Route) -> ibv_ah_attr {
 ///
 /// # Safety
 /// The C contract.
-unsafe fn create_pair(pd: *mut ibv_pd, wanted: ibv_qp_init_attr, operations: Option<u64>) -> *mut ibv_qp {
+unsafe fn create_pair(
+    pd: *mut ibv_pd,
+    wanted: &mut ibv_qp_init_attr,
+    operations: Option<u64>,
+) -> *mut ibv_qp {
+    // SAFETY: the caller's promise.
+    let profile = unsafe { owner(pd) }.with(|state, id| state.node_of(id).profile.clone());
+    if profile.clamps_inline {
+        wanted.cap.max_inline_data = wanted.cap.max_inline_data.min(profile.most_inline);
+    }
     let (cap, mut raw) = (wanted.cap, ibv_qp_ex::default());
     let capacity = |depth: u32, segments: u32, inline: u32| Capacity {
         depth: depth as usize,
@@ -68,8 +78,11 @@ unsafe fn create_pair(pd: *mut ibv_pd, wanted: ibv_qp_init_attr, operations: Opt
     let base = &mut raw.qp_base;
     (base.context, base.pd, base.qp_context, base.qp_type) = (context, pd, wanted.qp_context, wanted.qp_type);
     (base.send_cq, base.recv_cq, base.srq) = (wanted.send_cq, wanted.recv_cq, wanted.srq);
-    operations.into_iter().for_each(|operations| posting::offer_extended(&mut raw, operations));
+    operations.into_iter().for_each(|operations| posting::offer_extended(&mut raw, operations, &profile));
     parent.create(|state, domain| {
+        if let Some(operations) = operations.filter(|_| state.script.is_some()) {
+            script::wrap_pair(state, domain, &mut raw, operations);
+        }
         state.check_pair(domain, wanted.qp_type, sizes)?;
         raw.qp_base.qp_num =
             state.make_pair(QueuePair::new(wanted.qp_type, domain, queues, shared, sizes))?;
@@ -79,7 +92,7 @@ unsafe fn create_pair(pd: *mut ibv_pd, wanted: ibv_qp_init_attr, operations: Opt
 
 pub(super) unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, wanted: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: the C contract.
-    unsafe { create_pair(pd, *wanted, None) }
+    unsafe { create_pair(pd, &mut *wanted, None) }
 }
 
 pub(super) unsafe extern "C" fn ibv_create_qp_ex(
@@ -91,7 +104,8 @@ pub(super) unsafe extern "C" fn ibv_create_qp_ex(
         if !owner(context).with(|state, id| state.node_of(id).profile.extended_posting) {
             return or_null(Err(libc::EOPNOTSUPP));
         }
-        create_pair((*wanted).pd, wanted.cast::<ibv_qp_init_attr>().read(), Some((*wanted).send_ops_flags))
+        let (pd, operations) = ((*wanted).pd, (*wanted).send_ops_flags);
+        create_pair(pd, &mut *wanted.cast(), Some(operations))
     }
 }
 

@@ -263,7 +263,8 @@ impl State {
     fn receive_request(&mut self, client: Id, [node, client_node]: [usize; 2]) -> bool {
         let address = self.cm.ids[client].remote;
         let Some(listener) = address.and_then(|address| self.listener_for(node, address)) else {
-            let message = Message::Reject(client, NO_SUCH_SERVICE, Vec::new());
+            let refusal = Message::Reject(client, NO_SUCH_SERVICE, Vec::new());
+            let message = self.scripted_offer().map_or(refusal, |offer| Message::Reply(client, offer));
             self.cm.packets.push_back(Packet { nodes: [node, client_node], message });
             return true;
         };

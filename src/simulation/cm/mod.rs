@@ -7,6 +7,7 @@
 mod address;
 mod attributes;
 mod handshake;
+mod script;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

@@ -224,7 +224,8 @@ impl World {
 
     fn sabotage(&mut self) {
         if self.one_in(15) {
-            let manner = if self.one_in(4) { self.random.i64(1..=3) } else { NAMES_IT };
+            let unclear = [SAYS_NOTHING, POSTS_ALL, NAMES_A_STRANGER];
+            let manner = if self.one_in(4) { unclear[self.random.usize(..3)] } else { NAMES_IT };
             fail_post(
                 self.random.usize(..3),
                 manner,
@@ -248,7 +249,7 @@ impl World {
         } else {
             self.batch(end, count, &mut staged, &mut doubted)
         };
-        set("post_countdown", -1);
+        fail_no_post();
         end.broken |= failure == Some(ErrorKind::Broken);
         let accepted =
             if end.broken { staged.len() } else { staged.len().min((get("posted") - before) as usize) };
@@ -309,7 +310,7 @@ impl World {
             }
             Err(rejected) => self.out -= rejected.into_inner().unwrap().len(),
         }
-        set("post_countdown", -1);
+        fail_no_post();
     }
 
     /// Lets the adapter end the oldest request of a queue, if there is one.
