@@ -10,7 +10,7 @@ use super::event::CmEventKind;
 use super::explain;
 use super::handshake::NewPair;
 use super::id::CmId;
-use super::lookup::lookup;
+use super::lookup::{lookup, lookup_failure};
 use super::request::ConnectRequest;
 use crate::backend::Backend;
 use crate::device::quirks::PRESENCE_CHECK;
@@ -43,6 +43,7 @@ impl CmId {
     }
 
     /// A [standalone](Self::standalone) id that listens on the first address of `address` that works.
+    /// **A loopback address opens it to the whole network**: see [`bind`](Self::bind).
     ///
     /// # Errors
     /// Those of [`bind`](Self::bind), and if the name has no address.
@@ -53,6 +54,20 @@ impl CmId {
             id.listen(BACKLOG)?;
             Ok(id)
         })
+    }
+
+    /// As [`listening`](Self::listening), but passes over loopback addresses, and fails if there is no other.
+    pub(crate) fn listening_except_on_loopback(address: impl ToSocketAddrs) -> Result<Self> {
+        let addresses = address.to_socket_addrs().map_err(|error| lookup_failure(&error))?;
+        let (loopback, others): (Vec<_>, Vec<_>) =
+            addresses.partition(|address| address.ip().to_canonical().is_loopback());
+        match loopback.first() {
+            Some(&address) if others.is_empty() => {
+                // A host without RDMA says that first, since no other address would work there either.
+                Err(explain::loopback(Self::standalone_for(address)?.backend(), address))
+            }
+            _ => Self::listening(&others[..]),
+        }
     }
 
     /// A [standalone](Self::standalone) id with a route to the first address of `address` that has one.

@@ -109,6 +109,18 @@ pub(super) fn port_in_use(address: SocketAddr, error: &io::Error) -> Error {
         .with_errno(error.raw_os_error())
 }
 
+pub(super) fn loopback(backend: &Backend, address: SocketAddr) -> Error {
+    let network = Network::read(backend);
+    let own = match network.list(|name| network.has_rdma(name)) {
+        none if none.is_empty() => "the address of an RDMA interface".into(),
+        usable => format!("one of {usable}"),
+    };
+    let cause = "an RDMA listener on a loopback address would be open to the whole network, as on 0.0.0.0";
+    Error::invalid(format!("bind to {address}"), cause).with_help(format!(
+        "listen on {own}, or on 0.0.0.0 for all; to keep other hosts out, check each request's `peer_addr`"
+    ))
+}
+
 pub(super) fn bind(backend: &Backend, address: SocketAddr, error: &io::Error) -> Error {
     let (operation, ip) = (format!("bind to {address}"), address.ip().to_canonical());
     let errno = error.raw_os_error();

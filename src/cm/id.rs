@@ -241,6 +241,10 @@ impl CmId {
     /// Takes a local address: to listen on, or to connect from. With an unspecified or a loopback
     /// address the id has no device; each request brings its own.
     ///
+    /// **Unlike a socket, an id on a loopback address is not private to the host.** Linux treats that
+    /// address as `0.0.0.0`, so any peer on the network can connect. [`net::Listener`](crate::net::Listener)
+    /// refuses it for that reason.
+    ///
     /// C: [`rdma_bind_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_bind_addr.3).
     ///
     /// # Errors

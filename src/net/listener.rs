@@ -19,9 +19,12 @@ pub struct Listener {
 
 impl Listener {
     /// Listens on `address`: one of an RDMA interface, or `0.0.0.0` or `[::]` for all. Port 0 picks a free one.
+    /// Of a name's addresses it takes the first that works, and never a loopback one.
     ///
     /// # Errors
     /// If the address is in use, is not this host's, or has no RDMA device behind it.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a loopback address, such as `localhost`, because Linux
+    /// would open that listener to the whole network.
     pub fn bind(address: impl ToSocketAddrs) -> Result<Self> {
         Self::bind_with(address, &Options::new())
     }
@@ -33,7 +36,7 @@ impl Listener {
     pub fn bind_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
         options.check()?;
         options.greeting(&options.private_data, cm::MAX_ACCEPT_DATA)?;
-        let mut id = CmId::listening(address)?;
+        let mut id = CmId::listening_except_on_loopback(address)?;
         options.configure(&mut id)?;
         Ok(Self { id, options: options.clone(), timeout: Duration::MAX })
     }

@@ -7,6 +7,7 @@ mod checks;
 mod environment;
 mod fabrics;
 mod faults;
+mod listeners;
 mod manual;
 mod profiles;
 
