@@ -1,5 +1,7 @@
-# make bandwidth   the RDMA write table, on the host's device or in a Soft-RoCE guest
-# make test        every test; KERNEL=6.1 selects the guest's other kernel
+# make bandwidth   the RDMA write table: on the host's device, or else in a Soft-RoCE guest, or else simulated
+# make test        every test that this machine can run; KERNEL=6.1 selects the guest's other kernel
+# make test-all    the same, but fails if there is one that it cannot
+# make test-sim    only those on the simulated adapters, which need nothing but Rust
 # make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
@@ -8,16 +10,20 @@
 
 CARGO ?= cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
-FEATURES := tokio,serde,tracing
+FEATURES := tokio,serde,tracing,sim
 TEST := $(CARGO) test --workspace --features $(FEATURES)
 # The suites that run on every fabric.
 PORTABLE := verbs connections program_hello program_bandwidth program_pingpong
+# The suites that need no device. .ci/run builds host_loading with a feature of its own.
+HOST_ONLY := $(filter-out host_loading,$(basename $(notdir $(wildcard tests/host_*))))
+BUILD_WRITE_BW := $(CARGO) build --release -p bandwidth --example write_bw
 
 ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test test-connectx bandwidth bench instructions check-install setup lab
+.PHONY: build test test-all test-sim test-connectx test-guest test-host test-programs
+.PHONY: bandwidth bandwidth-real bandwidth-sim bench instructions check-install setup try-setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
 # features, and link the libibverbs whose absence it has to be able to report.
@@ -25,21 +31,47 @@ build: lab
 	$(CARGO) build --release -p rdma-doctor
 	$(CARGO) build --release --examples --features tokio
 
-test: lab test-connectx
-	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
+test: try-setup
+	@MAKE='$(MAKE)' tools/run-tests
 
-test-connectx: setup
-	$(CARGO) build --workspace --examples --bins --features $(FEATURES)
+test-all: setup
+	@MAKE='$(MAKE)' tools/run-tests --all
+
+test-sim:
+	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections
+	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband $(TEST) --test verbs --test connections
+
+test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
 	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
 
+# This includes the tests of test-host.
+test-guest: lab
+	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
+
+test-host: test-programs
+	$(TEST) --lib --bins --test doctor $(HOST_ONLY:%=--test %)
+
+test-programs:
+	$(CARGO) build --workspace --examples --bins --features $(FEATURES)
+
+bandwidth: try-setup
+	@reason=$$(tools/lacks rdma); \
+	[ -z "$$reason" ] || echo "bandwidth: this machine has no RDMA adapter, and cannot run the guest: $$reason" >&2; \
+	if [ -n "$$reason$$SAFE_RDMA_SIM" ]; then target=bandwidth-sim; else target=bandwidth-real; fi; \
+	$(MAKE) --no-print-directory $$target
+
 # Soft-RoCE under emulation is slow, so the guest gets 20 writes a size; an adapter gets the default.
-bandwidth: lab
-	$(CARGO) build --release --example write_bw
+bandwidth-real: lab
+	$(BUILD_WRITE_BW) --features real
 	$(RELEASE)/rdma-lab --with $(RELEASE)/examples/write_bw \
 		sh -c 'exec write_bw --loopback -a $${RDMA_LAB_GUEST:+-n 20}'
 
-bench: build
+bandwidth-sim:
+	$(BUILD_WRITE_BW) --features simulated
+	SAFE_RDMA_SIM=$${SAFE_RDMA_SIM:-connectx} $(RELEASE)/examples/write_bw --loopback -a -n 200
+
+bench: setup build
 	$(CARGO) bench --bench speed --features tokio -- $(ARGS)
 
 instructions: setup
@@ -48,8 +80,12 @@ instructions: setup
 check-install: setup
 	tools/check-install
 
-lab: setup
+lab: try-setup
 	$(CARGO) build --release -p rdma-lab
 
 setup:
 	@tools/setup
+
+# For what can do without the packages. An inner make does not try again.
+try-setup:
+	@[ $(MAKELEVEL) != 0 ] || tools/setup || echo "setup: going on without" >&2

@@ -4,12 +4,20 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=DOCS_RS");
+    println!("cargo::rerun-if-env-changed=SAFE_RDMA_HEADERS");
     println!("cargo::rustc-check-cfg=cfg(linked)");
     // docs.rs has no headers.
     #[cfg(all(feature = "verbs", not(feature = "runtime-loading")))]
     if std::env::var_os("DOCS_RS").is_none() {
         match verbs::generate() {
             Ok(()) => println!("cargo::rustc-cfg=linked"),
+            // Only this workspace's `.cargo/config.toml` sets it.
+            Err(message)
+                if std::env::var_os("SAFE_RDMA_HEADERS").is_some_and(|value| value == "optional") =>
+            {
+                println!("cargo::warning={message}; until then, the libraries are loaded at run time");
+                println!("cargo::rerun-if-changed=/usr/include");
+            }
             Err(message) => println!("cargo::error={message}"),
         }
     }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use safe_rdma::cm::{CmEventKind, CmId};
-use safe_rdma::{ErrorKind, GidType, LinkLayer, Port, QueuePair, Reliable, Unconnected};
+use safe_rdma::{Context, ErrorKind, GidType, LinkLayer, Port, QueuePair, Reliable, Unconnected};
 
 use super::{GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
 
@@ -37,8 +37,8 @@ impl Connector {
     }
 
     /// A server and its client, at an IP address of `port`.
-    pub fn pair(port: &Port) -> Result<(Self, Self)> {
-        let listener = listener_on(port)?.ok_or(
+    pub fn pair(context: &Context, port: &Port) -> Result<(Self, Self)> {
+        let listener = listener_on(context, port)?.ok_or(
             "--loopback with -R needs an IP address on the port, which on InfiniBand means IPoIB; or leave out -R",
         )?;
         let client = Self::Client(listener.local_addr().into_iter().collect());
@@ -97,7 +97,7 @@ impl Connector {
 }
 
 /// A listener at an IP address of `port`, if it has one.
-fn listener_on(port: &Port) -> Result<Option<CmId>> {
+fn listener_on(context: &Context, port: &Port) -> Result<Option<CmId>> {
     let gids = port.gids()?;
     let routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     if port.link_layer() != LinkLayer::INFINIBAND {
@@ -106,8 +106,13 @@ fn listener_on(port: &Port) -> Result<Option<CmId>> {
         return Ok(ip.map(|ip| CmId::listening((ip, 0))).transpose()?);
     }
     // An InfiniBand GID is no IP address. Binding each of the host's addresses shows which device has it.
-    let addresses = if_addrs::get_if_addrs()?.into_iter().map(|interface| interface.ip());
-    for ip in addresses.filter(|ip| routable(ip) && !ip.is_loopback()) {
+    let addresses: Vec<IpAddr> = if context.device().is_simulated() {
+        // Those that SAFE_RDMA_SIM gives a program.
+        vec![[192, 0, 2, 1].into(), [192, 0, 2, 2].into()]
+    } else {
+        if_addrs::get_if_addrs()?.iter().map(|interface| interface.ip()).collect()
+    };
+    for ip in addresses.into_iter().filter(|ip| routable(ip) && !ip.is_loopback()) {
         let listener = match CmId::listening((ip, 0)) {
             Err(error) if matches!(error.kind(), ErrorKind::NoDevice | ErrorKind::AddressNotAvailable) => {
                 continue;

@@ -18,6 +18,10 @@ const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// The pause between a client's tries, and between a server's checks for a client.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+/// What the reports say of a simulated device.
+pub const SIMULATED: &str =
+    "SIMULATED device: these figures time memory copies in one process, and are no network's.";
+
 /// Which end of the connection this is. The client sends first.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {

@@ -41,6 +41,10 @@ impl SharedOptions {
     /// the port cannot carry is refused here, before any memory is taken for it.
     pub fn open(&self, size: usize) -> Result<(Context, Port)> {
         let context = self.device.as_deref().map_or_else(Context::open_default, Context::open)?;
+        if context.device().is_simulated() && !self.loopback {
+            let name = context.name();
+            return Err(format!("{name} is simulated, and reaches no other process: add --loopback").into());
+        }
         let port = self.device_port.map_or_else(|| context.active_port(), |number| context.port(number))?;
         match port.max_message_size() {
             most if size > most => {

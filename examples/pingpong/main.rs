@@ -30,7 +30,7 @@ fn run(options: &Options) -> Result<Report> {
     let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
     match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
-            let (server, client) = Connector::pair(&port)?;
+            let (server, client) = Connector::pair(&context, &port)?;
             both_ends(move || over_cm(&server_options, server).map(drop), || over_cm(options, client))
         }
         (true, false) => over_cm(options, Connector::new(host, shared.port)?),
@@ -62,7 +62,7 @@ fn over_tcp(
     let role = tcp.role;
     let (pair, mut tcp) = exchange::connect(pair, tcp, options.shared.timeout)?;
     let check_peer = || tcp.as_mut().map_or(Ok(()), |tcp| tcp.receive(&mut Vec::new(), Duration::ZERO));
-    Ok(Report::new(context.name(), resources.run(pair, role, check_peer)?))
+    Ok(Report::new(context, resources.run(pair, role, check_peer)?))
 }
 
 fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
@@ -72,5 +72,5 @@ fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
     };
     let (id, pair, resources) = connector.connect(options.shared.timeout, build, || Ok(()))?;
     cm::note_device(&id, options.shared.device.as_deref());
-    Ok(Report::new(id.context()?.name(), resources.run(pair, connector.role(), || cm::check(&id))?))
+    Ok(Report::new(&id.context()?, resources.run(pair, connector.role(), || cm::check(&id))?))
 }

@@ -2,8 +2,10 @@
 
 use std::io::{self, Write};
 
+use safe_rdma::Context;
 use serde_json::{Value, json};
 
+use crate::common::SIMULATED;
 use crate::options::Options;
 
 const BINS: usize = 10;
@@ -12,14 +14,15 @@ const BAR: usize = 40;
 /// What one end measured.
 pub struct Report {
     device: String,
+    simulated: bool,
     /// Round trips in microseconds, shortest first.
     times: Vec<f32>,
 }
 
 impl Report {
-    pub fn new(device: &str, mut times: Vec<f32>) -> Self {
+    pub fn new(context: &Context, mut times: Vec<f32>) -> Self {
         times.sort_unstable_by(f32::total_cmp);
-        Self { device: device.into(), times }
+        Self { device: context.name().into(), simulated: context.device().is_simulated(), times }
     }
 
     /// The shortest time that `per_mille` thousandths of all are within. `None` if there are no times.
@@ -62,6 +65,7 @@ impl Report {
                 "version": 1,
                 "role": role,
                 "device": self.device,
+                "simulated": self.simulated,
                 "bytes": options.size,
                 "iterations": options.iterations,
                 "events": options.events,
@@ -75,6 +79,9 @@ impl Report {
         let waiting = if options.events { "sleeping on events" } else { "polling" };
         let way = if options.shared.rdma_cm { " through rdma_cm" } else { "" };
         writeln!(out, "Ping-pong: {role} on {device}{way}, {waiting}")?;
+        if self.simulated {
+            writeln!(out, "{SIMULATED}")?;
+        }
         writeln!(out, "Round trips {iterations}, size {size} B")?;
         if self.times.is_empty() {
             return writeln!(out, "The server times from one message to the next, so it needs two.");

@@ -41,7 +41,7 @@ fn run(options: &Options, report: &mut Report) -> Result<()> {
     let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
     match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
-            let (server, client) = Connector::pair(&port)?;
+            let (server, client) = Connector::pair(&context, &port)?;
             both_ends(
                 move || Session::over_cm(&server_options, server)?.run(&mut Report::silent(&server_options)),
                 || Session::over_cm(options, client)?.run(report),

@@ -8,7 +8,7 @@ use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use safe_rdma::{Mtu, Port};
 use serde_json::{Value, json};
 
-use crate::common::{Failure, Result};
+use crate::common::{Failure, Result, SIMULATED};
 use crate::options::Options;
 use crate::plot;
 
@@ -43,6 +43,7 @@ impl Row {
 #[derive(Clone)]
 pub struct Setup {
     pub device: String,
+    pub simulated: bool,
     /// `None` where rdma_cm chooses them.
     pub path: Option<(Port, Mtu)>,
     pub peer_is_write_bw: bool,
@@ -106,6 +107,9 @@ impl<'a> Report<'a> {
             Some((port, mtu)) => format!("{device} port {}, {}, MTU {mtu}", port.number(), port.link_layer()),
             None => format!("{device} through rdma_cm"),
         })?;
+        if setup.simulated {
+            self.print(SIMULATED.into())?;
+        }
         if options.shared.role_name() != "server" || options.bidirectional {
             let Options { queue_pairs, list, inline, .. } = options;
             let (depth, every) = (options.depth(), options.signal_every());
@@ -156,7 +160,8 @@ impl<'a> Report<'a> {
         }
         let Some(path) = &self.options.plot else { return Ok(()) };
         let ways = if self.options.bidirectional { ", both ways" } else { "" };
-        let title = format!("RDMA write bandwidth on {}{ways}", setup.device.escape_debug());
+        let note = if setup.simulated { " (simulated: no network's)" } else { "" };
+        let title = format!("RDMA write bandwidth on {}{ways}{note}", setup.device.escape_debug());
         fs::write(path, plot::svg(&title, self.options.unit(), &self.rows)?)
             .map_err(|error| unwritable(path, error))
     }
@@ -177,6 +182,7 @@ impl<'a> Report<'a> {
             "role": options.shared.role_name(),
             "peer": setup.peer(),
             "device": setup.device,
+            "simulated": setup.simulated,
             "port": setup.path.as_ref().map(|(port, _)| port.number()),
             "mtu": setup.path.as_ref().map(|(_, mtu)| mtu.bytes()),
             "rdma_cm": options.shared.rdma_cm,

@@ -44,7 +44,8 @@ impl<'a> Session<'a> {
         let (page, mtu) = exchange_hello(&mut control, most)?;
         let verify = compare_flags(&mut control, options)?;
         let (device, path) = (context.name().into(), port.map(|port| (port, mtu)));
-        let setup = Setup { device, path, peer_is_write_bw: control.peer_is_write_bw, verify };
+        let simulated = context.device().is_simulated();
+        let setup = Setup { device, simulated, path, peer_is_write_bw: control.peer_is_write_bw, verify };
         let (context, count) = (Arc::new(context), usize::from(options.queue_pairs));
         let queue = Arc::new(CompletionQueue::new(&context, count * (depth(options, control.role) + 1))?);
         let domain = Arc::new(ProtectionDomain::new(&context)?);

@@ -41,6 +41,7 @@ fn every_way_of_posting_delivers_the_bytes() {
             [size, writes, signal_every]
         );
         assert_eq!([&report["verified"], &report["complete"]], [true, true]);
+        assert_eq!(report["simulated"], false);
         assert_eq!(result["peak"].is_null(), flags.contains("-N"));
         let [average, rate] = ["average", "messages_per_second"].map(|name| result[name].as_f64().unwrap());
         assert!((average * 1_048_576.0 / (rate * f64::from(size)) - 1.0).abs() < 1e-9);

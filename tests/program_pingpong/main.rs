@@ -24,6 +24,7 @@ fn loopback_runs_in_every_mode() {
     {
         let report = run(&format!("pingpong --loopback --json -n 20 {flags}")).succeeded().json();
         assert_eq!(report["bytes"], size);
+        assert_eq!(report["simulated"], false);
         check(&report, 20);
     }
 }
