@@ -92,6 +92,8 @@ pub mod cm;
 #[cfg(feature = "api")]
 pub mod completion;
 #[cfg(feature = "api")]
+mod connection;
+#[cfg(feature = "api")]
 pub mod device;
 #[cfg(feature = "api")]
 pub mod error;
@@ -109,6 +111,8 @@ mod parent;
 mod post;
 #[cfg(feature = "api")]
 pub mod prelude;
+#[cfg(feature = "api")]
+mod protocol;
 #[cfg(feature = "api")]
 pub mod queue;
 #[cfg(feature = "api")]

@@ -37,6 +37,9 @@ pub(crate) struct Quirks {
     pub(crate) invalidation_flags: u32,
     /// Whether `ibv_wr_*` may be used. Broadcom's `ibv_wr_complete` finishes only the last request of a batch.
     pub(crate) extended_posting: bool,
+    /// Whether a connection keeps reads and other requests from being in flight together. When packets are lost,
+    /// Soft-RoCE never resends a fenced request that has a read behind it, and may complete a read with wrong bytes.
+    pub(crate) reads_apart: bool,
 }
 
 impl Quirks {
@@ -46,11 +49,13 @@ impl Quirks {
             most_retries: 7,
             invalidation_flags: sys::IBV_WC_WITH_INV,
             extended_posting: true,
+            reads_apart: false,
         };
         match vendor_id {
             SOFT_ROCE => Self {
                 sound_windows: false,
                 most_retries: 6,
+                reads_apart: true,
                 invalidation_flags: sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK,
                 ..none
             },

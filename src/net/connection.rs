@@ -2,8 +2,8 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::Link;
 use super::{Loan, Options, Received, Stream};
+use crate::connection::Link;
 use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 
@@ -16,7 +16,7 @@ macro_rules! common_methods {
         /// # Errors
         /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much.
         pub fn allocate(&self, capacity: usize) -> $crate::Result<$crate::Buffer> {
-            self.link().engine().allocate(capacity)
+            self.link().allocate(capacity)
         }
 
         /// The domain that its buffers must be in.
@@ -26,12 +26,23 @@ macro_rules! common_methods {
 
         /// The longest message that the peer takes.
         pub fn max_message_size(&self) -> usize {
-            self.link().engine().peer_message_size()
+            self.link().peer_message_size
         }
 
         /// How many bytes are in loans that were dropped and are not over yet.
         pub fn parked_bytes(&self) -> usize {
-            self.link().engine().parked()
+            self.link().parked_bytes()
+        }
+
+        /// Its credits, requests, waiters and loans now, and its totals. It makes no system call, and changes
+        /// nothing: a blocking connection shows what its last call found.
+        pub fn stats(&self) -> $crate::net::Stats {
+            self.link().stats()
+        }
+
+        /// A few lines for a log, when nothing moves: its state, who waits, and for what.
+        pub fn explain(&self) -> String {
+            self.link().explain()
         }
 
         /// This end's address.
@@ -89,7 +100,7 @@ impl Connection {
     }
 
     pub(super) fn new(link: Link, options: &Options) -> Self {
-        Self { link: Arc::new(link), timeout: options.timeout }
+        Self { link: link.into_shared(), timeout: options.timeout }
     }
 
     pub(crate) fn link(&self) -> &Arc<Link> {
@@ -176,7 +187,8 @@ impl Connection {
         self.link.block(self.timeout, |timeout| self.link.lend(timeout, buffer, access, message))
     }
 
-    /// Sends `message`, and with it the word that this end is done with all of the peer's `loan`.
+    /// Sends `message`, and with it the word that this end is done with the peer's `loan`. Any part of a
+    /// loan stands for the whole.
     ///
     /// # Errors
     /// Those of [`send`](Self::send).
@@ -213,13 +225,13 @@ impl Connection {
     /// If something may not have arrived: the connection broke, or the
     /// [time](Options::connect_timeout) ran out.
     pub fn close(&self) -> Result<()> {
-        self.link.block(self.link.linger, |timeout| self.link.close(timeout))
+        self.link.block_close()
     }
 
     /// Disconnects at once, and so frees the buffers of requests that timed out. What the peer has not
     /// acknowledged may be lost, and it gets [`ConnectionLost`](crate::ErrorKind::ConnectionLost).
     pub fn abort(&self) {
-        self.link.engine().end(super::engine::closed("this end"));
+        self.link.abort();
     }
 }
 

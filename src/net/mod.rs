@@ -9,7 +9,8 @@
 //!   call that waits, within [`keepalive`](Options::keepalive) plus
 //!   [`retries`](Options::retries) + 1 times [`ack_timeout`](Options::ack_timeout): about 7 s by default.
 //!
-//! There is no background thread: a connection does its work inside the program's calls.
+//! A connection does its work inside the program's calls. Only a
+//! [shared completion queue](Options::completion_queue) gets a thread.
 //!
 //! ```
 //! use safe_rdma::WriteOnly;
@@ -38,23 +39,18 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod block;
 mod connection;
-pub(crate) mod engine;
-pub(crate) mod link;
 mod listener;
-mod message_pool;
 mod options;
-mod received;
 mod setup;
 mod stream;
-mod wire;
 
 pub use connection::Connection;
-pub use link::Loan;
+#[cfg(feature = "tokio")]
+pub(crate) use connection::common_methods;
 pub use listener::{Incoming, Listener};
 pub use options::Options;
-pub use received::Received;
 pub use stream::Stream;
-#[cfg(feature = "tokio")]
-pub(crate) use {block::NAP, connection::common_methods};
+
+pub use crate::connection::{Loan, Received, Stats};
+use crate::protocol::wire;

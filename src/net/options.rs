@@ -98,8 +98,8 @@ impl Options {
         /// default each connection has its own.
         domain: Arc<ProtectionDomain<'static>>;
         /// A completion queue of the domain's context to share, where the connection reserves both
-        /// depths and 9 entries. The program must not poll it, and waits look at it every millisecond
-        /// instead of sleeping.
+        /// depths and 9 entries. The program must not poll it. One thread waits on it for all its
+        /// connections: asleep if the queue has a channel to itself, and otherwise looking every millisecond.
         completion_queue: Arc<CompletionQueue<'static>>;
     }
 

@@ -2,16 +2,16 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::Options;
-use super::engine::{Engine, Notifier, RESERVED};
-use super::link::Link;
-use super::message_pool::MessagePool;
-use super::wire::{CONTROL_RECEIVES, Greeting};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::completion::{CompletionChannel, CompletionQueue};
+use crate::connection::{Engine, Link, MessagePool, Notifier};
 use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{ProtectionDomain, RemoteSlice};
+use crate::protocol::wire::{CONTROL_RECEIVES, Greeting};
+use crate::protocol::{Protocol, RESERVED, Settings};
 use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
 use crate::request::Receive;
 use crate::support::Deadline;
@@ -22,7 +22,7 @@ const SPARE: usize = 4;
 /// What a connection has besides its queue pair and its id.
 struct Parts {
     domain: Arc<ProtectionDomain<'static>>,
-    notifier: Option<Notifier>,
+    notifier: Notifier,
     message_pool: MessagePool,
 }
 
@@ -54,9 +54,8 @@ impl Options {
             None => Arc::new(ProtectionDomain::new(id.context()?)?),
         };
         let receives = self.receive_depth + if self.plain { 0 } else { CONTROL_RECEIVES };
-        // One more, so that a loan's two requests fit the smallest depth.
-        let sends = self.send_depth + RESERVED + 1;
-        let (queue, notifier) = match &self.completion_queue {
+        let sends = self.send_depth + RESERVED;
+        let (queue, channel) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
             None => {
                 let context = domain.context().clone();
@@ -64,11 +63,11 @@ impl Options {
                 let queue = Arc::new(
                     CompletionQueue::builder(context, sends + receives + 1).channel(&channel).build()?,
                 );
-                (Arc::clone(&queue), Some(Notifier { channel, queue }))
+                (queue, Some(channel))
             }
         };
         let builder =
-            id.queue_pair(&domain).completion_queue(queue).send_depth(sends).receive_depth(receives);
+            id.queue_pair(&domain).completion_queue(&queue).send_depth(sends).receive_depth(receives);
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
         let mut pair = builder.max_inline(0).retries(self.retries).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN };
@@ -76,6 +75,10 @@ impl Options {
         for _ in 0..receives {
             pair.post_receive(Receive::new(message_pool.take()?))?;
         }
+        let notifier = match channel {
+            Some(channel) => Notifier::Own { channel, queue },
+            None => Notifier::shared(&queue, pair.number())?,
+        };
         Ok((pair, Parts { domain, notifier, message_pool }))
     }
 
@@ -88,18 +91,27 @@ impl Options {
         established: bool,
     ) -> Result<Link> {
         let greeting = self.read_greeting(&peer_data)?;
+        let settings = Settings {
+            message_size: self.message_size,
+            receive_depth: self.receive_depth,
+            send_depth: self.send_depth,
+            max_parked: self.max_parked,
+            connect_timeout: self.connect_timeout,
+            keepalive: self.keepalive,
+            retry_time: self.ack_timeout.saturating_mul(u32::from(self.retries) + 1),
+            reads_apart: parts.domain.context().core.quirks.reads_apart,
+        };
+        let protocol = Protocol::new(settings, greeting.as_ref(), established, Instant::now());
+        let (local, peer) = (or_unspecified(id.local_addr()), or_unspecified(id.peer_addr()));
+        trace!(%local, %peer, queue_pair = pair.number(), "connection made");
         Ok(Link {
             events: id.channel().clone(),
-            local: or_unspecified(id.local_addr()),
-            peer: or_unspecified(id.peer_addr()),
-            engine: Mutex::new(Engine::new(
-                pair,
-                id,
-                parts.message_pool,
-                self,
-                greeting.as_ref(),
-                established,
-            )),
+            local,
+            peer,
+            is_plain: self.plain,
+            message_size: self.message_size,
+            peer_message_size: greeting.as_ref().map_or(pair.max_message_size(), |peer| peer.message_size),
+            engine: Mutex::new(Engine::new(protocol, pair, id, parts.message_pool)),
             notifier: parts.notifier,
             domain: parts.domain,
             peer_data: greeting.map_or(peer_data, |greeting| greeting.data),

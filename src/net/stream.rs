@@ -1,10 +1,10 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Connection;
+use crate::connection::{Engine, Line};
 use crate::support::lock;
 
 /// A [`Connection`] as a stream of bytes, with the methods of [`std::net::TcpStream`].
@@ -12,7 +12,7 @@ use crate::support::lock;
 /// Each write is copied into one message. The peer has room for
 /// [`receive_depth`](super::Options::receive_depth) of them while it is in no call of its own, so
 /// buffer small writes. As with TCP, there is no timeout until one is set; a dead peer is an error
-/// all the same.
+/// all the same. `flush` waits until the peer's adapter has all that was written.
 ///
 /// ```
 /// use safe_rdma::net::{Listener, Stream};
@@ -34,7 +34,6 @@ struct Shared {
     connection: Connection,
     read_timeout: Mutex<Option<Duration>>,
     write_timeout: Mutex<Option<Duration>>,
-    stopped_reading: AtomicBool,
 }
 
 fn set(slot: &Mutex<Option<Duration>>, timeout: Option<Duration>) -> io::Result<()> {
@@ -49,12 +48,7 @@ fn set(slot: &Mutex<Option<Duration>>, timeout: Option<Duration>) -> io::Result<
 impl Stream {
     pub(super) fn new(connection: Connection) -> Self {
         let (read_timeout, write_timeout) = (Mutex::default(), Mutex::default());
-        Self(Arc::new(Shared {
-            connection,
-            read_timeout,
-            write_timeout,
-            stopped_reading: AtomicBool::new(false),
-        }))
+        Self(Arc::new(Shared { connection, read_timeout, write_timeout }))
     }
 
     /// Connects with the default options.
@@ -77,8 +71,7 @@ impl Stream {
             engine.finish_sending();
         }
         if how != Shutdown::Write {
-            self.0.stopped_reading.store(true, SeqCst);
-            engine.wake_waiters();
+            engine.stop_reading();
         }
         Ok(())
     }
@@ -98,7 +91,7 @@ impl Stream {
         set(&self.0.read_timeout, timeout)
     }
 
-    /// Limits how long a write waits; a timeout of 0 is an error.
+    /// Limits how long a write or a flush waits; a timeout of 0 is an error.
     pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         set(&self.0.write_timeout, timeout)
     }
@@ -122,24 +115,26 @@ impl Stream {
 impl io::Read for &Stream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.read_timeout()?.unwrap_or(Duration::MAX));
-        let attempt = |engine: &mut super::engine::Engine| match engine.read_stream(out) {
-            Err(_) if self.0.stopped_reading.load(SeqCst) => Ok(Ok(0)),
-            outcome => outcome,
-        };
-        Ok(link.block(timeout, |timeout| link.until(timeout, "read from the stream", attempt))??)
+        Ok(link.block(timeout, |timeout| {
+            link.until(timeout, "read from the stream", Line::Receive, |engine| engine.read_stream(out))
+        })??)
     }
 }
 
 impl io::Write for &Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.write_timeout()?.unwrap_or(Duration::MAX));
+        let bytes = link.first_message(bytes);
         Ok(link.block(timeout, |timeout| {
-            link.until(timeout, "write to the stream", |engine| engine.write_stream(bytes))
+            link.until(timeout, "write to the stream", Line::StreamWrite, |engine| engine.write_stream(bytes))
         })??)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let (link, timeout) = (self.0.connection.link(), self.write_timeout()?.unwrap_or(Duration::MAX));
+        let mut mark = None;
+        let flushed = |engine: &mut Engine| engine.flushed(&mut mark);
+        Ok(link.block(timeout, |timeout| link.until(timeout, "flush the stream", Line::Delivery, flushed))??)
     }
 }
 
@@ -155,6 +150,6 @@ impl io::Write for Stream {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        (&*self).flush()
     }
 }

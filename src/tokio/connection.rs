@@ -5,9 +5,9 @@ use tokio::net::ToSocketAddrs;
 use tokio::sync::oneshot;
 
 use super::{Stream, driver, lookup};
+use crate::connection::{Engine, Line, Link, Timeout};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
-use crate::net::link::{Link, Timeout};
 use crate::net::{self, Loan, Options, Received, common_methods};
 
 fn unlimited() -> Timeout {
@@ -60,7 +60,7 @@ impl Connection {
         Ok(Self { link: Arc::clone(connection.link()), _driver: Arc::new(driver::spawn(connection)?) })
     }
 
-    pub(super) fn link(&self) -> &Link {
+    pub(super) fn link(&self) -> &Arc<Link> {
         &self.link
     }
 
@@ -129,7 +129,7 @@ impl Connection {
         self.link.lend(unlimited(), buffer, access, message).await
     }
 
-    /// Sends `message`, and with it the word that this end is done with all of the peer's `loan`.
+    /// Sends `message`, and with it the word that this end is done with the peer's `loan`.
     ///
     /// # Errors
     /// Those of [`send_bytes`](Self::send_bytes).
@@ -155,17 +155,17 @@ impl Connection {
 
     /// Waits until the connection is over or the peer has closed its end, and says why.
     pub async fn closed(&self) -> Error {
-        self.link.until(unlimited(), "", |engine| engine.closed()).await.unwrap_or_else(|error| error)
+        self.link.until(unlimited(), "", Line::End, Engine::closed).await.unwrap_or_else(|error| error)
     }
 
     /// Uses the connection as a stream of bytes from now on.
     pub fn into_stream(self) -> Stream {
-        Stream(self)
+        Stream::new(self)
     }
 
     /// Disconnects at once, for every clone, as [`net::Connection::abort`] does.
     pub fn abort(&self) {
-        self.link.engine().end(net::engine::closed("this end"));
+        self.link.abort();
     }
 
     /// Waits until the peer's adapter has all that was sent, then disconnects, for every clone.

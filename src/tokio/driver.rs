@@ -13,9 +13,9 @@ use tokio::time::{self, Instant, Sleep};
 use super::{Watched, watch};
 use crate::cm::EventChannel;
 use crate::completion::CompletionChannel;
+use crate::connection::{Engine, Timeout};
 use crate::error::Result;
-use crate::net::link::Timeout;
-use crate::net::{self, NAP};
+use crate::net;
 use crate::support::Deadline;
 
 /// The longest single sleep, which keeps the timer's arithmetic in range.
@@ -32,8 +32,7 @@ struct Driver {
 pub(super) fn spawn(connection: net::Connection) -> Result<oneshot::Sender<()>> {
     let link = connection.link();
     let events = watch(link.events.clone())?;
-    let completions =
-        link.notifier.as_ref().map(|notifier| watch(Arc::clone(&notifier.channel))).transpose()?;
+    let completions = link.notifier.channel().map(|channel| watch(Arc::clone(channel))).transpose()?;
     let (handle, dropped) = oneshot::channel();
     tokio::spawn(Driver { events, completions, connection }.run(dropped));
     Ok(handle)
@@ -48,7 +47,7 @@ impl Driver {
             self.drive(async { drop(link.close(Timeout::new(Duration::MAX)).await) }),
         )
         .await;
-        link.engine().end(net::engine::closed("this end"));
+        link.abort();
     }
 
     /// Serves the connection until `goal` is reached or the connection is over.
@@ -86,30 +85,28 @@ impl Driver {
     fn poll_sources(
         &self,
         context: &mut Context<'_>,
-        engine: &mut net::engine::Engine,
+        engine: &mut Engine,
         mut timer: Pin<&mut Sleep>,
     ) -> Poll<()> {
-        let notifier = self.connection.link().notifier.as_ref();
+        let notifier = &self.connection.link().notifier;
         if let Poll::Ready(ready) = self.events.poll_read_ready(context) {
             ready.into_iter().for_each(|mut guard| guard.clear_ready());
             engine.read_events();
             return Poll::Ready(());
         }
-        if let Some((notifier, completions)) = notifier.zip(self.completions.as_ref()) {
-            if let Poll::Ready(ready) = completions.poll_read_ready(context) {
-                ready.into_iter().for_each(|mut guard| guard.clear_ready());
-                engine.read_notifications(notifier);
-                return Poll::Ready(());
-            }
-            engine.arm(notifier);
+        if let Some(Poll::Ready(ready)) = self.completions.as_ref().map(|own| own.poll_read_ready(context)) {
+            ready.into_iter().for_each(|mut guard| guard.clear_ready());
+            engine.read_notifications(notifier);
+            return Poll::Ready(());
         }
+        engine.arm(notifier, context.waker());
         // What completed before the queue was armed causes no notification.
         let (activity, due) = (engine.activity, engine.tick());
         if engine.activity != activity || engine.is_over() {
             return Poll::Ready(());
         }
-        engine.register(net::engine::Blocked::END, context.waker());
-        timer.as_mut().reset(Instant::now() + due.min(if notifier.is_some() { LONGEST } else { NAP }));
+        engine.set_driver(context.waker());
+        timer.as_mut().reset(Instant::now() + due.min(LONGEST));
         timer.poll(context)
     }
 }

@@ -15,11 +15,15 @@ use std::time::Duration;
 use once_cell::sync::OnceCell;
 
 use super::link::{Link, Timeout};
+use super::neighbours;
+use crate::error::Result;
 use crate::support::Deadline;
 use crate::sys;
 
-/// How often to look at a completion queue that cannot be slept on.
-pub(crate) const NAP: Duration = Duration::from_millis(1);
+/// How often a thread without a descriptor to be woken through looks.
+const NAP: Duration = Duration::from_millis(1);
+/// A close that takes longer than this may be on a dead link.
+const SLOW_CLOSE: Duration = Duration::from_millis(100);
 
 struct Sleeper {
     thread: thread::Thread,
@@ -67,22 +71,35 @@ fn new_sleeper() -> Arc<Sleeper> {
 impl Link {
     /// Runs the operation that `start` makes, giving it `timeout`.
     pub(crate) fn block<F: Future>(&self, timeout: Duration, start: impl FnOnce(Timeout) -> F) -> F::Output {
+        let timeout = Timeout::new(timeout);
+        self.block_on(timeout.deadline, start(timeout))
+    }
+
+    pub(crate) fn block_close(&self) -> Result<()> {
+        let timeout = Timeout::new(self.linger);
+        if self.block(SLOW_CLOSE.min(self.linger), |briefly| self.finish_sending(briefly)).is_err() {
+            neighbours::alert(self);
+        }
+        self.block_on(timeout.deadline, self.close(timeout))
+    }
+
+    /// Runs `operation`, which ends by itself when it is polled after `deadline`.
+    fn block_on<F: Future>(&self, deadline: Deadline, operation: F) -> F::Output {
         thread_local!(static SLEEPER: Arc<Sleeper> = new_sleeper());
         // A connection in a thread-local variable is closed after this one may be gone.
         let sleeper = SLEEPER.try_with(Arc::clone).unwrap_or_else(|_| new_sleeper());
-        let (waker, timeout) = (Waker::from(Arc::clone(&sleeper)), Timeout::new(timeout));
-        let (mut operation, mut spin) = (pin!(start(timeout)), None);
+        let waker = Waker::from(Arc::clone(&sleeper));
+        let (mut operation, mut spin, mut handover) = (pin!(operation), None, None);
         loop {
             sleeper.woken.store(false, SeqCst);
             if let Poll::Ready(output) = operation.as_mut().poll(&mut Context::from_waker(&waker)) {
-                if timeout.deadline.passed() {
-                    // A program that only ever waits briefly must still notice a dead peer.
-                    self.engine().tick();
-                }
+                // A destructor may have made this call inside another, whose wake-up must not be lost.
+                sleeper.woken.store(true, SeqCst);
                 return output;
             }
             if spin.get_or_insert_with(|| Deadline::after(self.spin)).passed() {
-                self.sleep(&sleeper, &waker, timeout.deadline.left());
+                handover.get_or_insert_with(|| Handover(self));
+                self.sleep(&sleeper, &waker, deadline.left());
             } else {
                 thread::yield_now();
             }
@@ -92,31 +109,43 @@ impl Link {
     fn sleep(&self, sleeper: &Sleeper, waker: &Waker, timeout: Duration) {
         let mut engine = self.engine();
         if engine.watched {
-            if !engine.standby.iter().any(|known| known.will_wake(waker)) {
-                engine.standby.push(waker.clone());
-            }
+            engine.standby.push(waker.clone());
             drop(engine);
-            return thread::park_timeout(timeout);
+            if !sleeper.woken.load(SeqCst) {
+                thread::park_timeout(timeout);
+            }
+            return self.engine().standby.retain(|other| !other.will_wake(waker));
         }
-        self.notifier.iter().for_each(|notifier| engine.arm(notifier));
+        engine.arm(&self.notifier, waker);
         let timeout = engine.tick().min(timeout);
-        if sleeper.woken.load(SeqCst) {
+        if engine.later.may_call_back() {
             return;
         }
         // From here on only this thread reads the descriptors.
         engine.watched = true;
         drop(engine);
         let events = self.events.as_fd();
-        let [event, completion] = match &self.notifier {
-            Some(notifier) => sleeper.poll([events, notifier.channel.as_fd()], timeout),
-            None => sleeper.poll([events, events], timeout.min(NAP)),
-        };
+        let completions = self.notifier.channel().map_or(events, |channel| channel.as_fd());
+        let [event, completion] = sleeper.poll([events, completions], timeout);
         let mut engine = self.engine();
         engine.watched = false;
-        self.notifier.iter().filter(|_| completion).for_each(|notifier| engine.read_notifications(notifier));
+        if completion {
+            engine.read_notifications(&self.notifier);
+        }
         if event {
             engine.read_events();
         }
-        engine.standby.drain(..).for_each(Waker::wake);
+    }
+}
+
+/// Kept by a thread that has slept. When it leaves, it wakes another to sleep on the descriptors, unless one does.
+struct Handover<'a>(&'a Link);
+
+impl Drop for Handover<'_> {
+    fn drop(&mut self) {
+        let engine = &mut *self.0.engine();
+        if !engine.watched {
+            engine.later.wake(engine.standby.pop());
+        }
     }
 }

@@ -17,7 +17,7 @@ impl Received {
     }
 
     /// The [`remote`](super::Loan::remote) of the loan that the peer says it settled with this
-    /// message. That matches an answer to its request.
+    /// message, even if it named only a part. That matches an answer to its request.
     pub fn settled(&self) -> Option<RemoteSlice> {
         self.settled
     }

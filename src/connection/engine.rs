@@ -1,0 +1,273 @@
+//! Runs the protocol on a queue pair and an id. It never waits: each call either does its work or says what it
+//! is waiting for, so that the blocking and the async connection can both drive it.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::lines::{Line, Lines};
+use super::lock::Later;
+use super::messages::MOST_SPILLED;
+use super::slots::{Slots, State};
+use super::{MessagePool, Notifier, Received, Stats};
+use crate::cm::{CmEventKind, CmId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::RemoteSlice;
+use crate::protocol::{Action, Protocol, Request, Work};
+use crate::queue::{Done, QueuePair};
+use crate::request::{Message, Write};
+
+/// The tags of requests that have no slot: the protocol's own, and messages that nobody waits for.
+pub(super) const CONTROL: u64 = u64::MAX;
+pub(super) const DETACHED: u64 = u64::MAX - 1;
+
+/// A result, or what stands in its way.
+pub(crate) type Attempt<T> = std::result::Result<T, Blocked>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Blocked {
+    /// For the message, should the wait time out.
+    pub(super) reason: &'static str,
+    /// Another try is of no use until this many requests have completed.
+    pub(super) completions: u64,
+}
+
+impl Blocked {
+    pub(super) fn by(reason: &'static str) -> Self {
+        Self { reason, completions: 0 }
+    }
+}
+
+pub(crate) struct Engine {
+    pub(super) protocol: Protocol,
+    /// `None` once the connection is over, and the id too.
+    pub(super) pair: Option<QueuePair<'static>>,
+    id: Option<CmId>,
+    pub(super) message_pool: MessagePool,
+    pub(super) inbox: VecDeque<Received>,
+    /// For a stream: bytes moved out of the inbox while a write waited, and whether reads may no longer wait.
+    pub(super) spill: VecDeque<u8>,
+    pub(super) stopped_reading: bool,
+    pub(super) slots: Slots,
+    pub(super) lines: Lines,
+    pub(super) later: Later,
+    /// The totals. The rest is filled in when it is asked for.
+    pub(super) stats: Stats,
+    /// Counts completions, so that a driver can tell that the connection is busy.
+    pub(crate) activity: u64,
+    /// Whether the completion queue has been armed since its last event was read.
+    armed: bool,
+    /// For blocking calls: whether a thread sleeps on the descriptors, and who would take over.
+    pub(super) watched: bool,
+    pub(super) standby: Vec<Waker>,
+    /// For async calls: the task that sleeps on the descriptors.
+    driver: Option<Waker>,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        protocol: Protocol,
+        pair: QueuePair<'static>,
+        id: CmId,
+        message_pool: MessagePool,
+    ) -> Self {
+        Self {
+            protocol,
+            stats: Stats::new(message_pool.domain.context().name(), pair.number()),
+            inbox: VecDeque::with_capacity(message_pool.count()),
+            pair: Some(pair),
+            id: Some(id),
+            message_pool,
+            spill: VecDeque::new(),
+            stopped_reading: false,
+            slots: Slots::default(),
+            lines: Lines::default(),
+            later: Later::new(),
+            activity: 0,
+            armed: false,
+            watched: false,
+            standby: Vec::new(),
+            driver: None,
+        }
+    }
+
+    /// Takes in what has happened, and does what is due. Returns the time until the next thing is.
+    pub(crate) fn tick(&mut self) -> Duration {
+        let now = Instant::now();
+        if self.protocol.wants_events(now) {
+            self.read_events();
+        }
+        self.take_completions();
+        if self.protocol.tick(now) && !self.is_over() {
+            self.fail_if(self.message_pool.domain.context().core.check_present(""));
+            self.lines.pass_over_all(&mut self.later);
+        }
+        self.act();
+        self.protocol.next_timer().map_or(Duration::MAX, |time| time.saturating_duration_since(now))
+    }
+
+    pub(super) fn take_completions(&mut self) {
+        while let Some(result) = self.pair.as_mut().and_then(|pair| pair.try_wait().transpose()) {
+            match result {
+                Ok(done) => self.completed(done),
+                Err(error) => return self.protocol.fail(error),
+            }
+        }
+    }
+
+    /// Does what the protocol asks for, and wakes whoever can then go on.
+    pub(super) fn act(&mut self) {
+        while let Some(action) = self.protocol.next_action(self.lines.waiting())
+            && let Some(pair) = &mut self.pair
+        {
+            // A request counts as posted even if that fails, since the queue pair may give a result for it.
+            let posted = match action {
+                Action::Send(kind) => {
+                    let header = self.protocol.header(kind).unwrap_or_default();
+                    self.protocol.sent(kind, 0);
+                    pair.post(Message::new(()).immediate(header).tag(CONTROL)).map_err(Error::from)
+                }
+                Action::Probe => {
+                    self.protocol.posted(Request::Control, 0);
+                    pair.post(Write::new((), RemoteSlice::default()).tag(CONTROL)).map_err(Error::from)
+                }
+                Action::Invalidate(slot) => self.invalidate(slot),
+                Action::End(error) => return self.end(error),
+            };
+            self.fail_if(posted);
+        }
+        self.wake_next();
+    }
+
+    pub(super) fn fail_if(&mut self, outcome: Result<()>) {
+        outcome.unwrap_or_else(|error| self.protocol.fail(error));
+    }
+
+    fn completed(&mut self, done: Done) {
+        self.activity += 1;
+        self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost)));
+        match done.tag() {
+            _ if done.is_receive() => self.arrived(done),
+            CONTROL => self.protocol.completed(Request::Control),
+            DETACHED => {
+                self.protocol.completed(Request::Transfer);
+                self.note_unnoticed(&done);
+            }
+            slot if matches!(self.slots.state(slot as usize), State::Lent(_)) => {
+                self.protocol.completed(Request::Control);
+                self.invalidated(slot as usize, Some(&done));
+            }
+            slot => self.transferred(slot as usize, done),
+        }
+    }
+
+    /// Nobody takes the result `done`.
+    pub(super) fn note_unnoticed(&mut self, done: &Done) {
+        if !done.outcome().is_done() {
+            self.protocol.lost_unnoticed();
+        }
+    }
+
+    /// Destroys the queue pair and ends every request and loan. Messages that have arrived stay.
+    pub(crate) fn end(&mut self, error: Error) {
+        let Some(pair) = self.pair.take() else { return };
+        // An adapter that refuses leaks the buffers, and their requests report `error`.
+        pair.close().into_iter().flatten().for_each(|done| self.completed(done));
+        // The peer's request to disconnect, if that came first, is answered too.
+        if let Some(id) = self.id.take() {
+            let _ = id.disconnect();
+        }
+        self.protocol.ended(error);
+        #[cfg(feature = "tracing")]
+        self.later.report(self.protocol.over(""));
+        (0..self.slots.len()).for_each(|slot| self.invalidated(slot, None));
+        self.slots.wake_all(&mut self.later);
+        self.lines.call_all(&mut self.later);
+        self.later.wake(self.driver.take());
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.protocol.is_over()
+    }
+
+    /// Has the next completion make the descriptor of `notifier` readable, or if it has none, wake `waker`.
+    pub(crate) fn arm(&mut self, notifier: &Notifier, waker: &Waker) {
+        match notifier {
+            Notifier::Own { .. } if self.armed => {}
+            Notifier::Own { queue, .. } => {
+                self.armed = true;
+                self.fail_if(queue.arm());
+            }
+            Notifier::Shared(share) => self.later.forget(share.wake_on_completion(waker)),
+        }
+    }
+
+    /// Reads the events of `notifier`, whose descriptor was readable.
+    pub(crate) fn read_notifications(&mut self, notifier: &Notifier) {
+        while let Some(event) = notifier.channel().and_then(|own| own.next_event(Duration::ZERO).transpose())
+        {
+            self.armed = false;
+            if let Err(error) = event {
+                return self.protocol.fail(error);
+            }
+        }
+    }
+
+    /// Reads the connection manager's events, unless a thread sleeps on them: it would sleep on.
+    pub(crate) fn read_events(&mut self) {
+        if self.watched {
+            return;
+        }
+        while let Some(event) =
+            self.id.as_ref().and_then(|id| id.channel().next_event(Duration::ZERO).transpose())
+        {
+            // Each phase has its own clock.
+            self.later.wake(self.driver.take());
+            match event.map(|event| event.kind) {
+                Ok(CmEventKind::Established) => self.protocol.established(),
+                Ok(CmEventKind::Disconnected) => self.protocol.disconnected(Instant::now()),
+                Ok(CmEventKind::DeviceRemoved) => self.protocol.fail(crate::cm::device_removed()),
+                Ok(CmEventKind::Failed(error)) | Err(error) => return self.protocol.fail(error),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    /// Has `waker` woken when the connection's phase changes.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn set_driver(&mut self, waker: &Waker) {
+        self.later.replace(&mut self.driver, waker);
+    }
+
+    /// `Ok` once `work` can start, or with an error if it never will.
+    pub(super) fn admit(&self, work: Work, operation: &'static str) -> Attempt<Result<()>> {
+        match self.protocol.obstacle(work, self.lines.waiting()) {
+            Some(reason) => Err(Blocked::by(reason)),
+            None => Ok(self.protocol.refusal(work, operation).map_or(Ok(()), Err)),
+        }
+    }
+
+    /// What the first caller in `line` waits for, as far as can be told without trying.
+    pub(super) fn obstacle(&self, line: Line) -> Option<&'static str> {
+        let has_bytes = !self.inbox.is_empty() || !self.spill.is_empty() || self.stopped_reading;
+        match line {
+            Line::Receive | Line::End if self.protocol.has_heard_all() => None,
+            Line::Receive => (!has_bytes).then_some("the peer is alive, but has sent nothing"),
+            Line::End => Some("it is open"),
+            Line::StreamWrite if !self.inbox.is_empty() && self.spill.len() < MOST_SPILLED => None,
+            _ => self.protocol.obstacle(line.work()?, self.lines.waiting()),
+        }
+    }
+
+    /// Takes a caller out of its line. The protocol's own requests may have been waiting for it to go first.
+    pub(super) fn leave(&mut self, line: Line, ticket: u64) {
+        self.lines.leave(line, ticket, &mut self.later);
+        self.act();
+    }
+
+    /// Wakes the callers whose turn has come.
+    pub(super) fn wake_next(&mut self) {
+        let next = self.lines.next(self.protocol.completions(), |line| self.obstacle(line).is_none());
+        next.into_iter().flatten().for_each(|line| self.lines.call(line, &mut self.later));
+    }
+}

@@ -1,0 +1,387 @@
+//! The operations of a connection, written once as futures. `block` drives them on the caller's
+//! thread, and the `tokio` module on a runtime. Each can be dropped at any point.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+use std::{fmt, future};
+
+use super::engine::{Attempt, Blocked, Engine};
+use super::loans::RECLAIM;
+use super::messages::{CLOSE, RECEIVE, SEND};
+use super::{Line, Notifier, Received, neighbours};
+use crate::cm::EventChannel;
+use crate::error::{Error, ErrorKind, Rejected, Result};
+use crate::memory::{Access, Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
+use crate::protocol::{Work, closed};
+use crate::support::Deadline;
+
+const LEND: &str = "lend a buffer";
+const WRITE: &str = "write to the peer's memory";
+const READ: &str = "read the peer's memory";
+
+pub(crate) struct Link {
+    /// Locked only through [`Link::engine`].
+    pub(crate) engine: Mutex<Engine>,
+    pub(crate) notifier: Notifier,
+    pub(crate) events: EventChannel,
+    pub(crate) domain: Arc<ProtectionDomain<'static>>,
+    pub(crate) local: SocketAddr,
+    pub(crate) peer: SocketAddr,
+    pub(crate) peer_data: Vec<u8>,
+    pub(crate) is_plain: bool,
+    /// The longest message that we take, and that the peer takes.
+    pub(crate) message_size: usize,
+    pub(crate) peer_message_size: usize,
+    pub(crate) spin: Duration,
+    pub(crate) linger: Duration,
+}
+
+/// How long an operation may wait. Whoever drives the future polls it again at the deadline.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeout {
+    pub(super) duration: Duration,
+    pub(super) deadline: Deadline,
+}
+
+impl Timeout {
+    pub(crate) fn new(duration: Duration) -> Self {
+        Self { duration, deadline: Deadline::after(duration) }
+    }
+
+    /// What a future gives for `attempt`.
+    fn judge<T>(self, operation: &'static str, attempt: Attempt<T>) -> Poll<Result<T>> {
+        match attempt {
+            Ok(value) => Poll::Ready(Ok(value)),
+            Err(Blocked { reason, .. }) if self.deadline.passed() => {
+                let reason = format!("{:?} have passed, and {reason}", self.duration);
+                Poll::Ready(Err(Error::new(ErrorKind::TimedOut, operation, reason)))
+            }
+            Err(_) => Poll::Pending,
+        }
+    }
+}
+
+/// One try of `attempt`, which polls the adapter only if it must.
+fn try_twice<T>(engine: &mut Engine, mut attempt: impl FnMut(&mut Engine) -> Attempt<T>) -> Attempt<T> {
+    attempt(engine).or_else(|_| {
+        engine.tick();
+        attempt(engine)
+    })
+}
+
+/// A caller's place in a line, which it gives up when it is dropped.
+pub(crate) struct Place<L: AsRef<Link>> {
+    link: L,
+    line: Line,
+    ticket: Option<u64>,
+}
+
+impl<L: AsRef<Link>> Place<L> {
+    pub(crate) fn new(link: L, line: Line) -> Self {
+        Self { link, line, ticket: None }
+    }
+
+    /// Tries `attempt` if it is this caller's turn. Unless that succeeds, `waker` is woken for the next try.
+    pub(crate) fn poll<T>(
+        &mut self,
+        waker: &Waker,
+        mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
+    ) -> Attempt<T> {
+        let (engine, line) = (&mut *self.link.as_ref().engine(), self.line);
+        let outcome = try_twice(engine, |engine| {
+            if engine.lines.is_next(line, self.ticket, waker, &mut engine.later) {
+                return attempt(engine);
+            }
+            Err(Blocked::by(engine.obstacle(line).unwrap_or("earlier calls have not finished")))
+        });
+        match &outcome {
+            Ok(_) => self.ticket.take().into_iter().for_each(|ticket| engine.leave(line, ticket)),
+            Err(blocked) => {
+                engine.lines.join(line, &mut self.ticket, blocked.completions, waker, &mut engine.later)
+            }
+        }
+        outcome
+    }
+}
+
+impl<L: AsRef<Link>> Drop for Place<L> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.link.as_ref().engine().leave(self.line, ticket);
+        }
+    }
+}
+
+/// A slot of the engine, which is abandoned if this is dropped before its result was taken.
+struct Claim<L: AsRef<Link>> {
+    link: L,
+    slot: Option<usize>,
+}
+
+impl<L: AsRef<Link>> Claim<L> {
+    /// Waits for `attempt`, which releases the slot when it succeeds.
+    async fn redeem<T>(
+        mut self,
+        timeout: Timeout,
+        operation: &'static str,
+        attempt: impl Fn(&mut Engine, usize) -> Attempt<T>,
+    ) -> Result<T> {
+        let slot = self.slot.unwrap_or_default();
+        future::poll_fn(|context| {
+            let engine = &mut *self.link.as_ref().engine();
+            let outcome = try_twice(engine, |engine| attempt(engine, slot));
+            match outcome {
+                Ok(_) => self.slot = None,
+                Err(_) => engine.slots.register(slot, context.waker(), &mut engine.later),
+            }
+            timeout.judge(operation, outcome)
+        })
+        .await
+    }
+}
+
+impl<L: AsRef<Link>> Drop for Claim<L> {
+    fn drop(&mut self) {
+        if let Some(slot) = self.slot {
+            self.link.as_ref().engine().abandon(slot);
+        }
+    }
+}
+
+impl AsRef<Link> for Link {
+    fn as_ref(&self) -> &Link {
+        self
+    }
+}
+
+/// A buffer that the peer of a connection may use until it settles the loan.
+///
+/// Dropping it, as a timeout does, *parks* the buffer: the peer's key stays good, so that a late
+/// write does not break the connection, and the buffer is dropped once the peer settles or the
+/// connection ends.
+#[must_use = "dropping it parks the buffer"]
+pub struct Loan {
+    claim: Claim<Arc<Link>>,
+    remote: RemoteSlice,
+}
+
+impl Loan {
+    /// The memory, as the peer sees it.
+    pub fn remote(&self) -> RemoteSlice {
+        self.remote
+    }
+}
+
+impl fmt::Debug for Loan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loan").field("len", &self.remote.len()).finish_non_exhaustive()
+    }
+}
+
+impl Link {
+    pub(crate) fn into_shared(self) -> Arc<Self> {
+        let link = Arc::new(self);
+        neighbours::add(&link);
+        link
+    }
+
+    /// Tries `attempt` in the caller's turn, until it is no longer blocked.
+    pub(crate) async fn until<T>(
+        &self,
+        timeout: Timeout,
+        operation: &'static str,
+        line: Line,
+        mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
+    ) -> Result<T> {
+        let mut place = Place::new(self, line);
+        future::poll_fn(|context| timeout.judge(operation, place.poll(context.waker(), &mut attempt))).await
+    }
+
+    /// Hands `value` to `start` once the work of `line` can start. If that never happens it comes back.
+    async fn begin<V, T>(
+        &self,
+        timeout: Timeout,
+        operation: &'static str,
+        line: Line,
+        value: V,
+        start: impl Fn(&mut Engine, V) -> Result<T, Rejected<V>>,
+    ) -> Result<T, Rejected<V>> {
+        let (mut value, work) = (Some(value), line.work().unwrap_or(Work::Message));
+        let attempt = |engine: &mut Engine| {
+            Ok(engine.admit(work, operation)?.map(|()| value.take().map(|value| start(engine, value))))
+        };
+        match (self.until(timeout, operation, line, attempt).await.and_then(|outcome| outcome), value) {
+            (Ok(Some(started)), _) => started,
+            (Err(error), Some(value)) => Err(Rejected::new(error, value)),
+            (outcome, _) => Err(Rejected::kept(outcome.err().unwrap_or_else(|| closed("this end")))),
+        }
+    }
+
+    /// Waits for the request in `slot`.
+    async fn finish(
+        &self,
+        timeout: Timeout,
+        operation: &'static str,
+        slot: usize,
+    ) -> (Result<()>, Option<Buffer>) {
+        let claim = Claim { link: self, slot: Some(slot) };
+        let result = claim.redeem(timeout, operation, |engine, slot| engine.result(slot, operation)).await;
+        result.map_or_else(|error| (Err(error), None), |(outcome, buffer, _shared)| (outcome, buffer))
+    }
+
+    /// Runs one request that owns `buffer`.
+    async fn transfer(
+        &self,
+        timeout: Timeout,
+        operation: &'static str,
+        line: Line,
+        buffer: Buffer,
+        start: impl Fn(&mut Engine, Buffer) -> Result<usize, Rejected<Buffer>>,
+    ) -> Result<Buffer, Rejected<Buffer>> {
+        let slot = self.begin(timeout, operation, line, buffer, start).await?;
+        match self.finish(timeout, operation, slot).await {
+            (Ok(()), Some(buffer)) => Ok(buffer),
+            (Err(error), Some(buffer)) => Err(Rejected::new(error, buffer)),
+            (outcome, None) => Err(Rejected::kept(outcome.err().unwrap_or_else(|| closed("this end")))),
+        }
+    }
+
+    /// Refuses a message that can never be sent, without waiting for a turn.
+    fn check_message(&self, len: usize, names_loan: bool) -> Result<()> {
+        if len > self.peer_message_size {
+            return Err(Error::too_large(SEND, "its length", len as u64, self.peer_message_size as u64)
+                .with_help("raise `Options::message_size` on the peer, or lend it the memory"));
+        }
+        if names_loan && self.is_plain {
+            return Err(Error::new(ErrorKind::Unsupported, LEND, "a plain connection has no loans")
+                .with_help("expose a buffer of its domain, and tell the peer in a message"));
+        }
+        Ok(())
+    }
+
+    /// As many of `bytes` as one write of a stream sends.
+    pub(crate) fn first_message<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[..bytes.len().min(self.peer_message_size).min(self.message_size)]
+    }
+
+    pub(crate) fn allocate(&self, capacity: usize) -> Result<Buffer> {
+        // A registration is slow, so it is made without the lock.
+        let pooled = {
+            let pool = &mut self.engine().message_pool;
+            (capacity <= pool.size).then(|| pool.take())
+        };
+        pooled.unwrap_or_else(|| Buffer::with_capacity(&self.domain, capacity))
+    }
+
+    pub(crate) fn parked_bytes(&self) -> usize {
+        self.engine().protocol.loans.parked()
+    }
+
+    pub(crate) async fn send(&self, timeout: Timeout, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
+        if let Err(error) = self.check_message(buffer.len(), false) {
+            return Err(Rejected::new(error, buffer));
+        }
+        self.transfer(timeout, SEND, Line::Message, buffer, Engine::start_send).await
+    }
+
+    pub(crate) async fn send_copy(
+        &self,
+        timeout: Timeout,
+        bytes: &[u8],
+        settled: Option<RemoteSlice>,
+    ) -> Result<()> {
+        self.check_message(bytes.len(), settled.is_some())?;
+        self.until(timeout, SEND, Line::Message, |engine| engine.send_copy(bytes, settled)).await?
+    }
+
+    pub(crate) async fn receive(&self, timeout: Timeout) -> Result<Received> {
+        self.until(timeout, RECEIVE, Line::Receive, Engine::receive).await?
+    }
+
+    pub(crate) async fn write(
+        &self,
+        timeout: Timeout,
+        buffer: Buffer,
+        target: RemoteSlice,
+    ) -> Result<Buffer, Rejected<Buffer>> {
+        self.transfer(timeout, WRITE, Line::Write, buffer, |engine, buffer| {
+            engine.start_write(buffer, target)
+        })
+        .await
+    }
+
+    pub(crate) async fn write_frozen(
+        &self,
+        timeout: Timeout,
+        source: FrozenRange<'_>,
+        target: RemoteSlice,
+    ) -> Result<()> {
+        let start = |engine: &mut Engine, ()| engine.start_frozen_write(source, target);
+        let slot = self.begin(timeout, WRITE, Line::Write, (), start).await?;
+        self.finish(timeout, WRITE, slot).await.0
+    }
+
+    pub(crate) async fn read(
+        &self,
+        timeout: Timeout,
+        buffer: Buffer,
+        source: RemoteSlice,
+    ) -> Result<Buffer, Rejected<Buffer>> {
+        self.transfer(timeout, READ, Line::Read, buffer, |engine, buffer| engine.start_read(buffer, source))
+            .await
+    }
+
+    pub(crate) async fn lend<A: Access>(
+        self: &Arc<Self>,
+        timeout: Timeout,
+        buffer: Buffer,
+        access: A,
+        message: &[u8],
+    ) -> Result<Loan, Rejected<Buffer>> {
+        if let Err(error) = self.check_message(message.len(), true) {
+            return Err(Rejected::new(error, buffer));
+        }
+        let start = |engine: &mut Engine, buffer| engine.lend(buffer, access, message);
+        let (slot, remote) = self.begin(timeout, LEND, Line::Loan, buffer, start).await?;
+        Ok(Loan { claim: Claim { link: Arc::clone(self), slot: Some(slot) }, remote })
+    }
+
+    /// Gets a loan's buffer back: when the peer has settled it or, if `forced`, as soon as can be.
+    pub(crate) async fn reclaim(
+        &self,
+        timeout: Timeout,
+        loan: Loan,
+        forced: bool,
+    ) -> Result<Buffer, Rejected<Buffer>> {
+        if !std::ptr::eq(self, &*loan.claim.link) {
+            return Err(Rejected::kept(Error::invalid(RECLAIM, "it was lent on another connection")));
+        }
+        let attempt = |engine: &mut Engine, slot| engine.reclaim(slot, forced);
+        loan.claim.redeem(timeout, RECLAIM, attempt).await.map_err(Rejected::kept)?
+    }
+
+    /// Says that no message follows, and waits until all that was sent has been acknowledged.
+    pub(super) async fn finish_sending(&self, timeout: Timeout) -> Result<Result<()>> {
+        self.engine().finish_sending();
+        self.until(timeout, CLOSE, Line::Delivery, Engine::finished_sending).await
+    }
+
+    /// Waits until what was sent has been acknowledged, then disconnects.
+    pub(crate) async fn close(&self, timeout: Timeout) -> Result<()> {
+        let outcome = self.finish_sending(timeout).await;
+        self.abort();
+        outcome?
+    }
+
+    pub(crate) fn abort(&self) {
+        self.engine().end(closed("this end"));
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to {}", self.local, self.peer)
+    }
+}

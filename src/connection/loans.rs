@@ -1,0 +1,87 @@
+//! Loans: from lending, through the peer's word that it is done, to getting the buffer back.
+
+use std::mem;
+
+use super::engine::{Attempt, Blocked, Engine};
+use super::slots::State;
+use crate::error::{Error, Rejected, Result};
+use crate::memory::{Access, Buffer, RemoteSlice};
+use crate::protocol::wire::Kind;
+use crate::protocol::{Request, closed};
+use crate::queue::Done;
+use crate::request::Invalidate;
+
+pub(super) const RECLAIM: &str = "take a lent buffer back";
+
+impl Engine {
+    /// Opens a loan and tells the peer, under one doorbell. Returns its slot.
+    pub(super) fn lend<A: Access>(
+        &mut self,
+        buffer: Buffer,
+        access: A,
+        message: &[u8],
+    ) -> Result<(usize, RemoteSlice), Rejected<Buffer>> {
+        let Some(pair) = &mut self.pair else { return Err(Rejected::new(closed("this end"), buffer)) };
+        let loan = pair.lend(buffer, access)?;
+        let remote = loan.remote();
+        if let Err(error) = self.post_copy(Kind::Lending, message, Some(remote), Some(&loan)) {
+            return Err(match loan.revoke() {
+                Ok(buffer) => Rejected::new(error, buffer),
+                Err(stuck) => {
+                    self.later.release(stuck);
+                    Rejected::kept(error)
+                }
+            });
+        }
+        let slot = self.slots.claim(State::Lent(loan));
+        self.protocol.loans.open(slot, remote);
+        Ok((slot, remote))
+    }
+
+    /// Posts the invalidation of the loan in `slot`.
+    pub(super) fn invalidate(&mut self, slot: usize) -> Result<()> {
+        self.protocol.loans.invalidating();
+        let (State::Lent(loan), Some(pair)) = (self.slots.state(slot), &mut self.pair) else { return Ok(()) };
+        self.protocol.posted(Request::Control, 0);
+        Ok(pair.post(Invalidate::new(loan).tag(slot as u64))?)
+    }
+
+    /// Takes the buffer out of the loan in `slot`: by `proof`, or because the queue pair is gone.
+    pub(super) fn invalidated(&mut self, slot: usize, proof: Option<&Done>) {
+        let loan = match mem::take(self.slots.state(slot)) {
+            State::Lent(loan) => loan,
+            other => return *self.slots.state(slot) = other,
+        };
+        let settled = self.protocol.loans.close(loan.remote());
+        let buffer = match self.pair.as_mut().zip(proof) {
+            Some((pair, proof)) => pair.reclaim(loan, proof),
+            None => loan.revoke(),
+        };
+        let buffer = buffer.map_err(|stuck| -> Error {
+            let (error, loan) = stuck.into_parts();
+            self.later.release(loan);
+            error
+        });
+        self.slots.finish(slot, State::Returned(buffer, settled), &mut self.later);
+    }
+
+    /// The buffer of the loan in `slot`, once it is back. Unless `forced`, the peer must have settled it.
+    pub(super) fn reclaim(&mut self, slot: usize, forced: bool) -> Attempt<Result<Buffer, Rejected<Buffer>>> {
+        if let State::Lent(loan) = self.slots.state(slot) {
+            if forced {
+                self.protocol.loans.end(loan.remote());
+            }
+            return Err(Blocked::by(if self.protocol.peer_is_stalled() {
+                "the peer cannot settle it until this end receives the messages that are waiting"
+            } else {
+                "the peer has not settled it"
+            }));
+        }
+        let lost = self.protocol.over(RECLAIM).filter(|_| !forced);
+        Ok(match (self.slots.release(slot, &mut self.later), lost) {
+            (State::Returned(Ok(buffer), false), Some(error)) => Err(Rejected::new(error, buffer)),
+            (State::Returned(buffer, _), _) => buffer.map_err(Rejected::kept),
+            _ => Err(Rejected::kept(closed("this end"))),
+        })
+    }
+}

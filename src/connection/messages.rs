@@ -1,0 +1,207 @@
+//! Sending and receiving messages, and reading them as a stream of bytes.
+
+use std::io::Read;
+
+use bytes::Buf;
+
+use super::Received;
+use super::engine::{Attempt, Blocked, CONTROL, DETACHED, Engine};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Buffer, RemoteSlice};
+use crate::protocol::wire::Kind;
+use crate::protocol::{Arrival, Request, Work, closed};
+use crate::queue::{Done, Loan};
+use crate::request::{Bind, Message, Receive};
+
+pub(super) const SEND: &str = "send a message";
+pub(super) const RECEIVE: &str = "receive a message";
+pub(super) const CLOSE: &str = "close the connection";
+/// How much a stream takes in while its writes wait, as a socket's buffers would.
+pub(super) const MOST_SPILLED: usize = 1 << 20;
+
+impl Engine {
+    pub(super) fn message(&self, buffer: Buffer, kind: Kind) -> Message<Buffer> {
+        let message = self.protocol.header(kind).into_iter().fold(Message::new(buffer), Message::immediate);
+        // On this message the peer may reuse memory that an earlier read is still fetching.
+        if self.protocol.needs_fence() { message.fenced() } else { message }
+    }
+
+    /// Posts a copy of `bytes`, which was admitted, and after it `remote`. With `loan`, binds that first.
+    pub(super) fn post_copy(
+        &mut self,
+        kind: Kind,
+        bytes: &[u8],
+        remote: Option<RemoteSlice>,
+        loan: Option<&Loan>,
+    ) -> Result<()> {
+        let mut buffer =
+            self.message_pool.allocate(bytes.len() + remote.map_or(0, |_| RemoteSlice::ENCODED_LEN))?;
+        buffer.extend_from_slice(bytes)?;
+        remote.iter().try_for_each(|remote| buffer.extend_from_slice(&remote.to_bytes()))?;
+        let message = self.message(buffer, kind).tag(DETACHED);
+        let pair = self.pair.as_mut().ok_or_else(|| closed("this end"))?;
+        let posted = match loan {
+            None => pair.post(message).map_err(Error::from),
+            Some(loan) => pair.batch(2).and_then(|mut batch| {
+                batch.push(Bind::new(loan).tag(CONTROL))?;
+                batch.push(message)?;
+                batch.submit()
+            }),
+        };
+        // They count as posted even if that failed, since the queue pair may give results for them.
+        loan.iter().for_each(|_| self.protocol.posted(Request::Control, 0));
+        self.protocol.sent(kind, bytes.len());
+        match &posted {
+            Ok(()) => self.stats.sent(bytes.len()),
+            Err(error) => self.end(error.clone()),
+        }
+        posted
+    }
+
+    /// Turns a lack of lockable memory into a wait, while acknowledgements are to come: each gives a buffer back.
+    fn wait_for_memory<T>(&self, outcome: Result<T>) -> Attempt<Result<T>> {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::MemoryLock && self.protocol.has_transfers() => {
+                Err(Blocked {
+                    reason: "earlier messages hold all the memory that may be pinned",
+                    completions: self.protocol.completions() + 1,
+                })
+            }
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// Sends a copy of `bytes` without waiting for its acknowledgement; with `settled`, ends that loan.
+    pub(super) fn send_copy(&mut self, bytes: &[u8], settled: Option<RemoteSlice>) -> Attempt<Result<()>> {
+        let kind = settled.map_or(Kind::Message, |_| Kind::Settling);
+        let posted =
+            self.admit(Work::Message, SEND)?.and_then(|()| self.post_copy(kind, bytes, settled, None));
+        self.wait_for_memory(posted)
+    }
+
+    /// Takes in a finished receive.
+    pub(super) fn arrived(&mut self, done: Done) {
+        let header = done.immediate().filter(|_| done.written().is_none());
+        let Ok(mut buffer) = done.finish() else { return };
+        match self.protocol.arrived(header, &buffer) {
+            Arrival::Message { len, loan, settled } => {
+                buffer.truncate(len);
+                self.stats.received(len);
+                self.inbox.push_back(Received { buffer, loan, settled });
+            }
+            Arrival::Control => self.repost(buffer),
+            Arrival::Broken => {}
+        }
+    }
+
+    fn repost(&mut self, mut buffer: Buffer) {
+        buffer.clear();
+        if let Some(pair) = &mut self.pair {
+            let posted = pair.post_receive(Receive::new(buffer));
+            self.fail_if(posted.map_err(Error::from));
+        }
+    }
+
+    /// Posts `buffer` in the place of a message that the program has taken.
+    fn replace(&mut self, buffer: Buffer) {
+        self.repost(buffer);
+        self.protocol.taken();
+        if self.protocol.credits_are_due() {
+            // That makes room for them, should earlier ones fill the send queue.
+            self.take_completions();
+        }
+        self.act();
+    }
+
+    /// Why the inbox is empty and will stay so.
+    fn no_more(&self) -> Attempt<Error> {
+        self.protocol.no_more(RECEIVE).ok_or(Blocked::by("the peer is alive, but has sent nothing"))
+    }
+
+    pub(crate) fn receive(&mut self) -> Attempt<Result<Received>> {
+        // The message stays if there is no buffer to post in its place.
+        let spare = (!self.inbox.is_empty() && !self.is_over()).then(|| self.message_pool.take()).transpose();
+        let spare = match self.wait_for_memory(spare)? {
+            Ok(spare) => spare,
+            Err(error) => return Ok(Err(error)),
+        };
+        let Some(message) = self.inbox.pop_front() else { return self.no_more().map(Err) };
+        spare.into_iter().for_each(|spare| self.replace(spare));
+        Ok(Ok(message))
+    }
+
+    /// Copies received bytes into `out`; 0 at the end of the stream.
+    pub(crate) fn read_stream(&mut self, out: &mut [u8]) -> Attempt<Result<usize>> {
+        let mut filled = self.spill.read(out).unwrap_or(0);
+        while let Some(Received { buffer, .. }) = self.inbox.front_mut().filter(|_| self.spill.is_empty()) {
+            let count = buffer.len().min(out.len() - filled);
+            buffer.copy_to_slice(&mut out[filled..][..count]);
+            filled += count;
+            if !buffer.is_empty() {
+                break;
+            }
+            self.inbox.pop_front().into_iter().for_each(|message| self.replace(message.buffer));
+        }
+        if filled > 0 || out.is_empty() {
+            return Ok(Ok(filled));
+        }
+        match self.no_more() {
+            Ok(error) if error.kind() != ErrorKind::Closed => Ok(Err(error)),
+            Err(blocked) if !self.stopped_reading => Err(blocked),
+            _ => Ok(Ok(0)),
+        }
+    }
+
+    /// From now on, a read of the stream gives 0 instead of waiting.
+    pub(crate) fn stop_reading(&mut self) {
+        self.stopped_reading = true;
+        self.tick();
+    }
+
+    /// Sends `bytes`, which fit one message, and returns their number.
+    pub(crate) fn write_stream(&mut self, bytes: &[u8]) -> Attempt<Result<usize>> {
+        if bytes.is_empty() {
+            return Ok(Ok(0));
+        }
+        // Two ends that both write before they read would otherwise wait for each other after a few bytes.
+        let sent = self.send_copy(bytes, None);
+        while sent.is_err() && self.spill.len() < MOST_SPILLED {
+            let Some(message) = self.inbox.pop_front() else { break };
+            self.spill.extend(&message[..]);
+            self.replace(message.buffer);
+        }
+        // Returning credits polls, which may have brought ours.
+        Ok(sent.or_else(|_| self.send_copy(bytes, None))?.map(|()| bytes.len()))
+    }
+
+    /// `Ok` once the requests up to `mark` have been acknowledged, or never will be.
+    fn delivered(&self, mark: u64, operation: &'static str) -> Attempt<Result<()>> {
+        let waiting =
+            Blocked { reason: "the peer has not acknowledged all that was sent", completions: mark };
+        self.protocol.delivery(mark, operation).ok_or(waiting)
+    }
+
+    /// The same for the messages that had been sent at the first try, which sets `mark`.
+    pub(crate) fn flushed(&mut self, mark: &mut Option<u64>) -> Attempt<Result<()>> {
+        self.delivered(*mark.get_or_insert(self.protocol.messages_mark()), "flush the stream")
+    }
+
+    /// Says that no message follows those that are posted.
+    pub(crate) fn finish_sending(&mut self) {
+        self.protocol.finish_sending();
+        self.tick();
+    }
+
+    /// The same as `delivered` for all that was sent, after [`finish_sending`](Self::finish_sending).
+    pub(crate) fn finished_sending(&mut self) -> Attempt<Result<()>> {
+        self.delivered(self.protocol.closing_mark(), CLOSE)
+    }
+
+    /// Why the connection is over, or that the peer has closed its end.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn closed(&mut self) -> Attempt<Error> {
+        const OPERATION: &str = "use the connection";
+        let error = self.protocol.over(OPERATION).or_else(|| self.protocol.no_more(OPERATION));
+        error.ok_or(Blocked::by("it is open"))
+    }
+}

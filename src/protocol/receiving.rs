@@ -1,0 +1,81 @@
+//! What a message from the peer means.
+
+use super::Protocol;
+use super::wire::{Credits, Kind, read_header};
+use crate::error::{Error, ErrorKind};
+use crate::memory::RemoteSlice;
+
+/// What to do with a receive that has been filled.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// Its first `len` bytes are for the program.
+    Message { len: usize, loan: Option<RemoteSlice>, settled: Option<RemoteSlice> },
+    /// It was for the protocol: post it again.
+    Control,
+    /// The peer has broken the protocol: drop it.
+    Broken,
+}
+
+impl Protocol {
+    /// A send with this immediate data and these bytes has arrived.
+    pub(crate) fn arrived(&mut self, header: Option<u32>, bytes: &[u8]) -> Arrival {
+        // Data can overtake the connection manager's word.
+        self.established();
+        if self.peer_misbehaved {
+            return Arrival::Broken;
+        }
+        self.read(header, bytes).unwrap_or_else(|cause| {
+            self.peer_misbehaved = true;
+            self.fail(Error::new(ErrorKind::Protocol, "", format!("the peer broke the protocol: {cause}")));
+            Arrival::Broken
+        })
+    }
+
+    fn read(&mut self, header: Option<u32>, bytes: &[u8]) -> Result<Arrival, &'static str> {
+        let Some(credits) = &mut self.credits else {
+            return Ok(Arrival::Message { len: bytes.len(), loan: None, settled: None });
+        };
+        let (kind, count) = header.and_then(read_header).ok_or("it sent something that is not a message")?;
+        credits.received(kind, count)?;
+        let (len, remote) = match kind {
+            // Neither takes a credit, so nothing else would limit them.
+            Kind::Credits if count == 0 => return Err("it sent a credit message without credits"),
+            Kind::End if self.peer_finished => return Err("it ended the connection twice"),
+            Kind::Credits | Kind::End => {
+                self.peer_finished |= kind == Kind::End;
+                return Ok(Arrival::Control);
+            }
+            _ if self.peer_finished => return Err("it sent a message after its last"),
+            Kind::Message => (bytes.len(), None),
+            Kind::Lending | Kind::Settling => {
+                let len = bytes.len().saturating_sub(RemoteSlice::ENCODED_LEN);
+                (
+                    len,
+                    Some(RemoteSlice::from_bytes(&bytes[len..]).map_err(|_| "it described a loan wrongly")?),
+                )
+            }
+        };
+        if len > self.settings.message_size {
+            return Err("it sent a message that is too long");
+        }
+        Ok(match kind {
+            Kind::Lending => Arrival::Message { len, loan: remote, settled: None },
+            _ => Arrival::Message { len, loan: None, settled: remote.map(|part| self.loans.settle(part)) },
+        })
+    }
+
+    /// The program took a message, and a receive was posted in its place.
+    pub(crate) fn taken(&mut self) {
+        self.credits.iter_mut().for_each(Credits::freed);
+    }
+
+    /// Whether enough receives are free for a message that only says so.
+    pub(crate) fn credits_are_due(&self) -> bool {
+        self.credits.as_ref().is_some_and(Credits::are_due) && !self.peer_finished
+    }
+
+    /// Whether the peer can send nothing until the program takes messages.
+    pub(crate) fn peer_is_stalled(&self) -> bool {
+        self.credits.as_ref().is_some_and(Credits::peer_is_stalled)
+    }
+}

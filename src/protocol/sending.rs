@@ -1,0 +1,253 @@
+//! What may be posted now, and what the protocol itself posts.
+
+use std::time::{Duration, Instant};
+
+use super::wire::{Credits, Kind};
+use super::{Action, Phase, Protocol, Shutdown, closed, lost};
+use crate::error::Error;
+
+/// Send-queue slots beyond the depth: for a loan's second request, invalidations, credits, probes and the end.
+pub(crate) const RESERVED: usize = 5;
+/// Where reads go apart: how many requests of one sort start while the other sort waits.
+const TURN: usize = 16;
+/// The least time that a request gets, however short its retries are. Some adapters round those up a lot.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// A request gets another second for each of these that it has.
+const SLOWEST_BYTES: usize = 64 << 10;
+
+/// What the program wants to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Work {
+    Message,
+    Loan,
+    Write,
+    Read,
+}
+
+/// Which kinds of work have callers waiting.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Waiting {
+    pub(crate) message: bool,
+    pub(crate) loan: bool,
+    pub(crate) write: bool,
+    pub(crate) read: bool,
+}
+
+/// One entry of the send queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    /// A message or a write of the program's.
+    Transfer,
+    Read,
+    /// Anything that carries none of the program's bytes.
+    Control,
+}
+
+/// The requests in flight. They complete in order.
+#[derive(Debug, Default)]
+pub(super) struct Flight {
+    posted: u64,
+    completed: u64,
+    /// The value of `posted` after the last message of the program's.
+    last_message: u64,
+    /// How many are the program's, and how many of those are reads.
+    pub(super) transfers: usize,
+    reads: usize,
+    /// The longest since none was in flight.
+    longest: usize,
+    /// Whether the last one was a read, and how many of that sort were posted in a row.
+    reading: bool,
+    run: usize,
+    probe_due: bool,
+    /// The first keepalive that found requests in flight, since the last completion.
+    silent_since: Option<Instant>,
+}
+
+impl Protocol {
+    /// What keeps `work` waiting. With `None`, it either starts or gets the [refusal](Self::refusal).
+    pub(crate) fn obstacle(&self, work: Work, waiting: Waiting) -> Option<&'static str> {
+        match self.phase {
+            _ if self.refuses(work) => None,
+            Phase::Starting(_) => Some("the peer has not finished connecting"),
+            Phase::Open if self.in_flight() < self.settings.send_depth => self.shortage(work).or_else(|| {
+                (!self.has_turn(work == Work::Read, waiting))
+                    .then_some("this adapter's reads and other requests take turns")
+            }),
+            _ => Some("earlier requests have not completed"),
+        }
+    }
+
+    /// What `work` lacks, apart from its place in the send queue.
+    fn shortage(&self, work: Work) -> Option<&'static str> {
+        let parked = self.loans.parked();
+        match work {
+            Work::Write | Work::Read => None,
+            _ if self.credits() == Some(0) => Some("the peer is not reading its messages"),
+            Work::Loan if parked > 0 && parked >= self.settings.max_parked => {
+                Some("the peer has not settled the loans that were dropped, which have reached `max_parked`")
+            }
+            _ => None,
+        }
+    }
+
+    fn refuses(&self, work: Work) -> bool {
+        self.is_over() || self.shutdown != Shutdown::Open && matches!(work, Work::Message | Work::Loan)
+    }
+
+    /// Why `work` will never start, if that is so.
+    pub(crate) fn refusal(&self, work: Work, operation: &'static str) -> Option<Error> {
+        let error = || self.over(operation).unwrap_or_else(|| closed("this end").with_operation(operation));
+        self.refuses(work).then(error)
+    }
+
+    /// Whether a read, or another request, may start as far as the other sort is concerned.
+    fn has_turn(&self, read: bool, waiting: Waiting) -> bool {
+        if !self.settings.reads_apart {
+            return true;
+        }
+        if read != self.flight.reading {
+            return self.in_flight() == 0;
+        }
+        let could_start = |work, waits| waits && self.shortage(work).is_none() && !self.refuses(work);
+        let others_wait = waiting.write
+            || could_start(Work::Message, waiting.message)
+            || could_start(Work::Loan, waiting.loan)
+            || self.owed().is_some();
+        let rivals_wait = if read { others_wait } else { waiting.read };
+        !rivals_wait || self.in_flight() > 0 && self.flight.run < TURN
+    }
+
+    /// The request of its own that the protocol has room for, and would post next.
+    fn owed(&self) -> Option<Action> {
+        let room = (self.settings.send_depth + RESERVED).saturating_sub(self.in_flight());
+        match self.loans.next_to_end() {
+            // The last slots are for credits and the end.
+            Some(number) if room > 2 => Some(Action::Invalidate(number)),
+            _ if room == 0 => None,
+            _ if self.shutdown == Shutdown::EndDue => Some(Action::Send(Kind::End)),
+            _ if self.credits_are_due() => Some(Action::Send(Kind::Credits)),
+            _ => self.flight.probe_due.then_some(Action::Probe),
+        }
+    }
+
+    pub(super) fn next_request(&self, waiting: Waiting) -> Option<Action> {
+        self.owed().filter(|_| self.has_turn(false, waiting))
+    }
+
+    /// The immediate data of a message of this kind; none in plain mode.
+    pub(crate) fn header(&self, kind: Kind) -> Option<u32> {
+        self.credits.as_ref().map(|credits| credits.header(kind))
+    }
+
+    /// Whether a write or a message needs a fence. It could otherwise overtake a read of the same bytes.
+    pub(crate) fn needs_fence(&self) -> bool {
+        self.flight.reads > 0
+    }
+
+    /// A request of `len` bytes, other than a message, was posted.
+    pub(crate) fn posted(&mut self, request: Request, len: usize) {
+        let (flight, is_read) = (&mut self.flight, request == Request::Read);
+        flight.longest = if flight.posted == flight.completed { len } else { flight.longest.max(len) };
+        flight.posted += 1;
+        flight.transfers += usize::from(request != Request::Control);
+        flight.reads += usize::from(is_read);
+        flight.run = if flight.reading == is_read { flight.run.saturating_add(1) } else { 1 };
+        (flight.reading, flight.probe_due) = (is_read, false);
+    }
+
+    /// A message of `len` bytes was posted, with its [`header`](Self::header).
+    pub(crate) fn sent(&mut self, kind: Kind, len: usize) {
+        self.credits.iter_mut().for_each(|credits| credits.sent(kind));
+        if let Kind::Credits | Kind::End = kind {
+            self.posted(Request::Control, 0);
+        } else {
+            self.posted(Request::Transfer, len);
+            self.flight.last_message = self.flight.posted;
+        }
+        if kind == Kind::End {
+            self.shutdown = Shutdown::EndSent;
+        }
+    }
+
+    /// The oldest request has ended, well or badly.
+    pub(crate) fn completed(&mut self, request: Request) {
+        let flight = &mut self.flight;
+        flight.completed += 1;
+        flight.transfers -= usize::from(request != Request::Control);
+        flight.reads -= usize::from(request == Request::Read);
+        flight.silent_since = None;
+    }
+
+    /// A request has failed, and no caller will hear of that but through a flush or the close.
+    pub(crate) fn lost_unnoticed(&mut self) {
+        self.undelivered = true;
+    }
+
+    /// Asks the peer's adapter for an answer, unless one is due anyway.
+    pub(crate) fn probe(&mut self) {
+        self.flight.probe_due = self.in_flight() == 0;
+    }
+
+    /// An adapter reports a dead peer by running out of retries. This also ends a connection whose adapter does
+    /// not. A plain message may wait for a receive without end, so there it cannot.
+    pub(super) fn keep_alive(&mut self, now: Instant) {
+        self.probe();
+        if self.in_flight() == 0 || self.is_plain() {
+            return;
+        }
+        let silence = now - *self.flight.silent_since.get_or_insert(now);
+        let for_bytes = Duration::from_secs((self.flight.longest / SLOWEST_BYTES) as u64);
+        if silence >= self.settings.retry_time.saturating_mul(4).max(LEAST_PATIENCE).saturating_add(for_bytes)
+        {
+            let seconds = silence.as_secs();
+            self.fail(lost(format!(
+                "the adapter has neither completed nor failed a request for {seconds} s"
+            )));
+        }
+    }
+
+    /// Says that no message follows those that are posted.
+    pub(crate) fn finish_sending(&mut self) {
+        if self.shutdown == Shutdown::Open {
+            self.shutdown = if self.is_plain() { Shutdown::EndSent } else { Shutdown::EndDue };
+        }
+    }
+
+    /// How many requests have ever completed.
+    pub(crate) fn completions(&self) -> u64 {
+        self.flight.completed
+    }
+
+    /// The [`completions`](Self::completions) by which every message so far has been acknowledged.
+    pub(crate) fn messages_mark(&self) -> u64 {
+        self.flight.last_message
+    }
+
+    /// The same for every request, and for the end if that is still to be posted.
+    pub(crate) fn closing_mark(&self) -> u64 {
+        self.flight.posted + u64::from(self.shutdown == Shutdown::EndDue)
+    }
+
+    /// Whether the requests up to `mark` have arrived; `None` while that is open.
+    pub(crate) fn delivery(&self, mark: u64, operation: &'static str) -> Option<Result<(), Error>> {
+        match self.phase {
+            Phase::Over(_) => Some(self.over(operation).filter(|_| self.undelivered).map_or(Ok(()), Err)),
+            Phase::Failing(_) => None,
+            _ => (self.flight.completed >= mark).then_some(Ok(())),
+        }
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        (self.flight.posted - self.flight.completed) as usize
+    }
+
+    /// Whether any request of the program's is in flight.
+    pub(crate) fn has_transfers(&self) -> bool {
+        self.flight.transfers > 0
+    }
+
+    /// How many more messages the peer has room for; `None` in plain mode.
+    pub(crate) fn credits(&self) -> Option<usize> {
+        self.credits.as_ref().map(Credits::held)
+    }
+}
