@@ -28,7 +28,7 @@ impl Backend {
 
     pub(crate) fn of_device(name: &str) -> Result<Self> {
         #[cfg(feature = "sim")]
-        if let Some(view) = View::of_device(name) {
+        if let Some(view) = View::of_device(name)? {
             return Ok(Self::Simulated(view));
         }
         Self::current()
@@ -36,10 +36,19 @@ impl Backend {
 
     pub(crate) fn of_address(ip: IpAddr) -> Result<Self> {
         #[cfg(feature = "sim")]
-        if let Some(view) = View::of_address(ip) {
+        if let Some(view) = View::of_address(ip)? {
             return Ok(Self::Simulated(view));
         }
         Self::current()
+    }
+
+    /// Whether `ip` is that of a simulated node, in a fabric other than this.
+    pub(crate) fn is_foreign(&self, ip: IpAddr) -> Result<bool> {
+        #[cfg(feature = "sim")]
+        if let Some(view) = View::of_address(ip)? {
+            return Ok(!self.is_same(&Self::Simulated(view)));
+        }
+        Ok(false)
     }
 
     pub(crate) fn is_simulated(&self) -> bool {
@@ -76,6 +85,16 @@ impl Backend {
         #[cfg(feature = "sim")]
         let _entered = if let Self::Simulated(view) = self { Some(view.enter()) } else { None };
         call()
+    }
+
+    /// Runs `call` while no simulated adapter touches memory. A real one is not Rust code, and cannot race with it.
+    #[inline]
+    pub(crate) fn pause(&self, call: impl FnOnce()) {
+        match self {
+            Self::System => call(),
+            #[cfg(feature = "sim")]
+            Self::Simulated(view) => view.network.with(|_| call()),
+        }
     }
 
     /// The host that explains a failure of `device`, or with `None` of any.

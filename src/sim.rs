@@ -29,9 +29,10 @@
 //!
 //! The simulation checks keys, bounds, access, states and depths, as hardware does. **It proves nothing about
 //! an adapter**, least of all its speed. `docs/testing.md` says what it has and lacks.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[doc(hidden)]
+#[allow(unsafe_code, reason = "it declares an `unsafe fn`")]
 pub mod script;
 
 use std::fmt;
@@ -148,13 +149,26 @@ impl Fabric {
 
     /// Lets nothing pass between two nodes, while their ports stay up. A reliable request fails once its retries
     /// have run out, and an unreliable one is lost.
+    ///
+    /// # Panics
+    /// If a node is another fabric's.
     pub fn cut(&self, a: &Node, b: &Node) {
-        self.0.with(|state| state.set_cut([a.number, b.number], true));
+        self.set_cut([a, b], true);
     }
 
     /// Undoes [`cut`](Self::cut). Requests that still have retries left get through.
+    ///
+    /// # Panics
+    /// If a node is another fabric's.
     pub fn mend(&self, a: &Node, b: &Node) {
-        self.0.with(|state| state.set_cut([a.number, b.number], false));
+        self.set_cut([a, b], false);
+    }
+
+    fn set_cut(&self, ends: [&Node; 2], cut: bool) {
+        for node in ends {
+            assert!(Arc::ptr_eq(&node.network, &self.0), "{} is in another fabric", node.name);
+        }
+        self.0.with(|state| state.set_cut(ends.map(|node| node.number), cut));
     }
 
     /// Fails now whatever is waiting for its retries to run out, so that a test need not wait for that.
@@ -240,6 +254,7 @@ impl Node {
     /// queue pairs stop answering, and its ports are free again. A new server can then start on it.
     ///
     /// The threads of the old one go on running. Their connections and listeners fail, so that they can be joined.
+    /// Under `SAFE_RDMA_SIM`, a listener on `0.0.0.0` is on both nodes, and ends with either.
     pub fn kill(&self) {
         self.network.with(|state| state.kill(self.index));
     }

@@ -127,23 +127,13 @@ impl CmId {
 
     /// Refuses an address of a simulated fabric that the id is not in.
     fn check_fabric(&self, operation: impl FnOnce() -> String, ip: IpAddr) -> Result<()> {
-        match Backend::of_address(ip) {
-            Ok(fabric)
-                if fabric.is_simulated()
-                    && !fabric.is_same(self.backend())
-                    && !ip.is_loopback()
-                    && fabric.has_address(ip) =>
-            {
-                Err(Error::invalid(
-                    operation(),
-                    "the address is simulated, and this end is not in that fabric",
-                )
-                .with_help(
-                    "use the addresses of one `sim::Fabric`, and make an `EventChannel` inside `Node::enter`",
-                ))
-            }
-            _ => Ok(()),
+        if !self.backend().is_foreign(ip)? {
+            return Ok(());
         }
+        Err(Error::invalid(operation(), "the address is simulated, and this end is not in that fabric")
+            .with_help(
+                "use the addresses of one `sim::Fabric`, and make an `EventChannel` inside `Node::enter`",
+            ))
     }
 
     /// The table for calls on it.

@@ -145,6 +145,10 @@ impl Context {
 }
 
 impl ContextCore {
+    pub(crate) fn backend(&self) -> &crate::backend::Backend {
+        self.handle.kept().backend()
+    }
+
     pub(crate) fn raw(&self) -> *mut sys::ibv_context {
         self.handle.raw()
     }
@@ -186,7 +190,7 @@ impl ContextCore {
                 error.kind() == io::ErrorKind::NotFound && folder.parent().is_some_and(Path::exists)
             }
         });
-        if removed || self.handle.kept().backend().is_unplugged(self.name()) {
+        if removed || self.backend().is_unplugged(self.name()) {
             Err(explain::removed(operation, self.name()))
         } else {
             Ok(())

@@ -59,7 +59,7 @@ impl Device {
 
     fn list_of(backend: &Backend) -> Result<Vec<Self>> {
         let (verbs, mut count) = (backend.verbs()?, 0);
-        let none = |error: Option<&io::Error>| match backend.is_simulated() {
+        let none = |error: Option<&io::Error>| match backend.is_simulated() && error.is_none() {
             true => Error::new(
                 ErrorKind::NoDevice,
                 "find an RDMA device",

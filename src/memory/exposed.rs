@@ -99,12 +99,14 @@ impl<A: Access> Exposed<A> {
         let (head, words, tail) = self.cells(offset, out.len())?;
         let (out_head, out) = out.split_at_mut(head.len());
         let (out_words, out_tail) = out.split_at_mut(words.len() * 8);
-        for (out, word) in out_words.chunks_exact_mut(8).zip(words) {
-            out.copy_from_slice(&word.load(Ordering::Relaxed).to_ne_bytes());
-        }
-        for (out, byte) in out_head.iter_mut().zip(head).chain(out_tail.iter_mut().zip(tail)) {
-            *out = byte.load(Ordering::Relaxed);
-        }
+        self.apart_from_simulation(|| {
+            for (out, word) in out_words.chunks_exact_mut(8).zip(words) {
+                out.copy_from_slice(&word.load(Ordering::Relaxed).to_ne_bytes());
+            }
+            for (out, byte) in out_head.iter_mut().zip(head).chain(out_tail.iter_mut().zip(tail)) {
+                *out = byte.load(Ordering::Relaxed);
+            }
+        });
         fence(Ordering::Acquire);
         Ok(())
     }
@@ -118,20 +120,27 @@ impl<A: Access> Exposed<A> {
         let (in_head, bytes) = bytes.split_at(head.len());
         let (in_words, in_tail) = bytes.as_chunks();
         fence(Ordering::Release);
-        for (word, value) in words.iter().zip(in_words) {
-            word.store(u64::from_ne_bytes(*value), Ordering::Relaxed);
-        }
-        for (byte, value) in head.iter().zip(in_head).chain(tail.iter().zip(in_tail)) {
-            byte.store(*value, Ordering::Relaxed);
-        }
+        self.apart_from_simulation(|| {
+            for (word, value) in words.iter().zip(in_words) {
+                word.store(u64::from_ne_bytes(*value), Ordering::Relaxed);
+            }
+            for (byte, value) in head.iter().zip(in_head).chain(tail.iter().zip(in_tail)) {
+                byte.store(*value, Ordering::Relaxed);
+            }
+        });
         Ok(())
+    }
+
+    fn apart_from_simulation(&self, copy: impl FnOnce()) {
+        self.handle.kept().registration().domain().context().backend().pause(copy);
     }
 
     /// A range as the bytes before its aligned words, those words, and the bytes after them.
     fn cells(&self, offset: usize, len: usize) -> Result<(&[AtomicU8], &[AtomicU64], &[AtomicU8])> {
         let range = within(offset..offset.saturating_add(len), self.len())?;
         // SAFETY: the bytes are initialised, and atomics have the layout of integers. Stores need
-        // `&mut self`, so accesses of different sizes overlap only as loads.
+        // `&mut self`, and a simulated adapter is paused for each copy, so accesses of different sizes race
+        // only as loads.
         Ok(unsafe { (&*(self.as_ptr().as_ptr() as *const [AtomicU8]))[range].align_to() })
     }
 

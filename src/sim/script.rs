@@ -15,6 +15,7 @@ use crate::sys;
 
 /// A fabric of one adapter, which carries nothing out by itself. Every connection that it asks for is accepted.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scripted {
     pub fabric: Fabric,
     pub node: Node,
@@ -33,7 +34,11 @@ pub struct Description<'a> {
 
 impl Scripted {
     /// Timestamps count the completions, from 1001.
-    pub fn new(adapter: Adapter) -> Self {
+    ///
+    /// # Safety
+    /// Soundness rests on what an adapter reports. The caller makes this one report nothing as over while a
+    /// peer can still do it, and raises no device event that would name an object.
+    pub unsafe fn new(adapter: Adapter) -> Self {
         let fabric = Fabric::new();
         fabric.0.with(|state| state.start_script(fabric.0.started + Duration::from_nanos(1000)));
         Self { node: fabric.add(adapter), fabric }

@@ -106,6 +106,12 @@ impl Node {
         }
     }
 
+    /// The same, for the addresses that nodes outside `SAFE_RDMA_SIM` get.
+    pub(super) fn owner_of_address(ip: IpAddr) -> Option<u32> {
+        let is_of_lab = matches!(ip.to_canonical(), IpAddr::V4(ip) if ip.to_bits() < RESERVED);
+        Self::number_of_address(ip).filter(|_| !is_of_lab)
+    }
+
     pub(super) fn has_address(&self, ip: IpAddr) -> bool {
         [IpAddr::V4(self.ipv4()), IpAddr::V6(self.ipv6())].contains(&ip.to_canonical())
     }

@@ -24,8 +24,12 @@ macro_rules! table {
         impl $table {
             /// The functions of the system's library, which is linked, or loaded by the first call of this.
             pub(crate) fn system() -> Result<&'static Self> {
+                $load().map(|()| Self::unloaded_system())
+            }
+
+            fn unloaded_system() -> &'static Self {
                 static SYSTEM: $table = $table { $($name: bindings::$name,)* };
-                $load().map(|()| &SYSTEM)
+                &SYSTEM
             }
 
             $(
@@ -122,7 +126,7 @@ impl Verbs {
     /// `error` from a call of `function`, reworded if the cause is that the system's library lacks it.
     pub(crate) fn blame_if_lacking(&self, function: &CStr, error: Error) -> Error {
         let is_lacking = error.kind() == ErrorKind::Unsupported
-            && Self::system().is_ok_and(|system| ptr::eq(self, system))
+            && ptr::eq(self, Self::unloaded_system())
             && system::verbs_lack(function);
         if !is_lacking {
             return error;

@@ -5,6 +5,7 @@ use tokio::net::ToSocketAddrs;
 use tokio::sync::oneshot;
 
 use super::{Stream, driver, lookup};
+use crate::backend::Backend;
 use crate::connection::{Engine, Line, Link, Timeout};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
@@ -41,9 +42,10 @@ impl Connection {
     /// Those of [`net::Connection::connect_with`].
     pub async fn connect_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
         let (addresses, options) = (lookup(address).await?, options.clone());
-        let connected =
-            tokio::task::spawn_blocking(move || net::Connection::connect_with(&addresses[..], &options))
-                .await;
+        // The other thread must be on the simulated node that this one has entered.
+        let backend = Backend::current()?;
+        let connect = move || backend.within(|| net::Connection::connect_with(&addresses[..], &options));
+        let connected = tokio::task::spawn_blocking(connect).await;
         Self::from_blocking(
             connected.map_err(|error| Error::new(ErrorKind::Other, "connect", error.to_string()))??,
         )

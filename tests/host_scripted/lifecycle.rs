@@ -62,11 +62,7 @@ fn a_failed_creation_is_an_error_that_leaves_nothing_behind() {
             let outcome = everything();
             reached = struck("create_countdown");
             if let Err(error) = outcome {
-                match call {
-                    // It lists the devices, and a simulated host has one explanation for finding none.
-                    0 => assert_eq!(error.kind(), ErrorKind::NoDevice),
-                    _ => assert_eq!(error.errno(), Some(libc::ENOSPC), "call {call}: {error}"),
-                }
+                assert_eq!(error.errno(), Some(libc::ENOSPC), "call {call}: {error}");
                 failures += 1;
             }
         });

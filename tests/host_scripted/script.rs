@@ -35,7 +35,8 @@ pub fn device() -> Scripted {
 
 /// An InfiniBand adapter with low limits, and the harshest habits of real providers.
 fn new_device() -> Scripted {
-    let device = Scripted::new(sim::Adapter::connectx_infiniband());
+    // SAFETY: no test gives it a peer, and the events that they raise are about ports and the device.
+    let device = unsafe { Scripted::new(sim::Adapter::connectx_infiniband()) };
     device.describe(|own| {
         *own.lid = 7;
         own.gids[0] = Some(("fe80::1".parse().unwrap(), sys::IBV_GID_TYPE_IB));

@@ -31,6 +31,9 @@ fn a_profile_gives_an_unchanged_program_two_adapters() {
         // A test can break it too, and have a fabric of its own beside it.
         Fabric::from_environment().unwrap().unwrap().nodes()[1].kill();
         says(&client.receive().unwrap_err(), ErrorKind::ConnectionLost, &[]);
+        let on_both = Listener::bind("0.0.0.0:7472").unwrap();
+        Fabric::from_environment().unwrap().unwrap().nodes()[1].kill();
+        says(&on_both.accept().unwrap_err(), ErrorKind::DeviceGone, &[]);
         Two::connectx().connections(&Options::new()).unwrap();
     });
 }

@@ -141,3 +141,63 @@ async fn async_connections_work_on_a_runtime_with_one_thread() {
     two.b.kill();
     says(&client.closed().await, ErrorKind::ConnectionLost, &[]);
 }
+
+#[test]
+fn nodes_can_be_left_in_any_order() {
+    let two = Two::connectx();
+    let (on_a, on_b) = (two.a.enter(), two.b.enter());
+    drop(on_a);
+    assert_eq!(Context::open_default().unwrap().name(), two.b.name());
+    let _on_a = two.a.enter();
+    drop(on_b);
+    assert_eq!(Context::open_default().unwrap().name(), two.a.name());
+}
+
+#[test]
+fn a_node_can_be_entered_while_its_thread_ends() {
+    struct OpensWhenDropped(Node, std::sync::mpsc::Sender<Result<Context>>);
+    impl Drop for OpensWhenDropped {
+        fn drop(&mut self) {
+            let _on_it = self.0.enter();
+            self.1.send(Context::open_default()).unwrap();
+        }
+    }
+    thread_local!(static LAST: std::cell::Cell<Option<OpensWhenDropped>> = const { std::cell::Cell::new(None) });
+    let (two, (sender, opened)) = (Two::connectx(), std::sync::mpsc::channel());
+    let node = two.b.clone();
+    thread::spawn(move || {
+        LAST.set(Some(OpensWhenDropped(node.clone(), sender)));
+        node.open().unwrap();
+    });
+    assert_eq!(opened.recv().unwrap().unwrap().name(), two.b.name());
+}
+
+#[tokio::test]
+async fn an_async_connection_leaves_from_the_entered_node() {
+    use safe_rdma::tokio::{Connection, Listener};
+
+    let two = Two::connectx();
+    let listener = Listener::bind((two.a.address(), 0)).await.unwrap();
+    let _on_b = two.b.enter();
+    let (client, _server) =
+        tokio::try_join!(Connection::connect(listener.local_addr()), listener.accept()).unwrap();
+    assert_eq!(client.local_addr().ip(), two.b.address());
+}
+
+#[test]
+fn the_names_of_a_dropped_fabric_do_not_lead_to_the_real_host() {
+    let node = Fabric::new().add(Adapter::connectx());
+    let (name, addresses) = (node.name().to_owned(), [node.address(), node.ipv6_address()]);
+    drop(node);
+    says(&Context::open(&name).unwrap_err(), ErrorKind::NoDevice, &["has been dropped"]);
+    for address in addresses {
+        says(&Listener::bind((address, 0)).unwrap_err(), ErrorKind::NoDevice, &["has been dropped"]);
+    }
+}
+
+#[test]
+#[should_panic = "is in another fabric"]
+fn a_link_to_another_fabric_cannot_be_cut() {
+    let (ours, theirs) = (Two::connectx(), Two::connectx());
+    ours.fabric.cut(&ours.a, &theirs.b);
+}

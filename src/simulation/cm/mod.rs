@@ -188,8 +188,10 @@ impl State {
 
     /// Ends every id on the adapter of `node`, and with `whole_host` also those that have no adapter yet.
     pub(super) fn end_ids(&mut self, node: usize, whole_host: bool) {
-        let is_there =
-            |id, own: &CmId| own.node == Some(node) || whole_host && self.cm.home_of(id) == Some(node);
+        let is_there = |id, own: &CmId| match own.node {
+            Some(own) => own == node,
+            None => whole_host && self.cm.home_of(id).is_none_or(|home| home == node),
+        };
         for id in self.cm.ids.ids(is_there) {
             match self.cm.ids.get(id) {
                 None => {}
