@@ -126,10 +126,6 @@ impl Backend {
         }
     }
 
-    pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
-        self.addresses().iter().any(|&(_, own)| own == ip)
-    }
-
     /// The names of the interfaces that have an active RDMA port behind them.
     pub(crate) fn rdma_interfaces(&self) -> Vec<String> {
         match self {

@@ -193,7 +193,7 @@ impl Engine {
     /// Has the next completion make the descriptor of `notifier` readable, or if it has none, wake `waker`.
     pub(crate) fn arm(&mut self, notifier: &Notifier, waker: &Waker) {
         match notifier {
-            Notifier::Own { .. } if self.armed => {}
+            _ if self.armed || self.is_over() => {}
             Notifier::Own { queue, .. } => {
                 self.armed = true;
                 self.fail_if(queue.arm());

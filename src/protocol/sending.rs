@@ -9,7 +9,7 @@ use crate::error::Error;
 /// Send-queue slots beyond the depth: for a loan's second request, invalidations, credits, probes and the end.
 pub(crate) const RESERVED: usize = 5;
 /// Where reads go apart: how many requests of one sort start while the other sort waits.
-const TURN: usize = 16;
+pub(super) const TURN: usize = 16;
 /// The least time that a request gets, however short its retries are. Some adapters round those up a lot.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A request gets another second for each of these that it has.
@@ -66,10 +66,12 @@ pub(super) struct Flight {
 impl Protocol {
     /// What keeps `work` waiting. With `None`, it either starts or gets the [refusal](Self::refusal).
     pub(crate) fn obstacle(&self, work: Work, waiting: Waiting) -> Option<&'static str> {
+        // A loan is two requests. The rest may use its second slot, unless that would keep one waiting.
+        let depth = self.settings.send_depth + usize::from(work != Work::Loan && !waiting.loan);
         match self.phase {
             _ if self.refuses(work) => None,
             Phase::Starting(_) => Some("the peer has not finished connecting"),
-            Phase::Open if self.in_flight() < self.settings.send_depth => self.shortage(work).or_else(|| {
+            Phase::Open if self.in_flight() < depth => self.shortage(work).or_else(|| {
                 (!self.has_turn(work == Work::Read, waiting))
                     .then_some("this adapter's reads and other requests take turns")
             }),
@@ -117,7 +119,7 @@ impl Protocol {
         !rivals_wait || self.in_flight() > 0 && self.flight.run < TURN
     }
 
-    /// The request of its own that the protocol has room for, and would post next.
+    /// The invalidation, end or credits that the protocol has room for, and would post next.
     fn owed(&self) -> Option<Action> {
         let room = (self.settings.send_depth + RESERVED).saturating_sub(self.in_flight());
         match self.loans.next_to_end() {
@@ -125,13 +127,14 @@ impl Protocol {
             Some(number) if room > 2 => Some(Action::Invalidate(number)),
             _ if room == 0 => None,
             _ if self.shutdown == Shutdown::EndDue => Some(Action::Send(Kind::End)),
-            _ if self.credits_are_due() => Some(Action::Send(Kind::Credits)),
-            _ => self.flight.probe_due.then_some(Action::Probe),
+            _ => self.credits_are_due().then_some(Action::Send(Kind::Credits)),
         }
     }
 
+    /// A probe waits for no turn: it is due only while nothing is in flight.
     pub(super) fn next_request(&self, waiting: Waiting) -> Option<Action> {
-        self.owed().filter(|_| self.has_turn(false, waiting))
+        let owed = self.owed().filter(|_| self.has_turn(false, waiting));
+        owed.or(self.flight.probe_due.then_some(Action::Probe))
     }
 
     /// The immediate data of a message of this kind; none in plain mode.

@@ -7,6 +7,10 @@
 //! completion channel. That task also returns credits, notices a dead peer and ends parked loans.
 //! The runtime needs its I/O and time drivers.
 //!
+//! **Order.** Operations that must wait go in the order in which they were first polled. One that has been
+//! woken holds up other tasks' until it is polled or dropped, or else until the next
+//! [`keepalive`](crate::net::Options::keepalive).
+//!
 //! **Cancelling.** Operations have no timeout of their own: wrap them in [`tokio::time::timeout`].
 //! Any of them can be dropped at any point, and the connection lives on.
 //!

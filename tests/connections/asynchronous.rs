@@ -117,7 +117,7 @@ fn blocking_and_async_ends_talk_in_both_roles() {
 fn a_drop_delivers_and_leaves_nothing_behind() {
     alone(|| {
         on_one_thread(async {
-            drop(crate::support::pair(&options()));
+            crate::resources::warm_up();
             let before = crate::resources::census();
             let (client, server) = pair(&options()).await;
             client.send_bytes(b"last").await.unwrap();

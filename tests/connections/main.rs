@@ -19,3 +19,6 @@ mod messages;
 mod resources;
 mod silence;
 mod streams;
+#[cfg(feature = "tokio")]
+mod waiters;
+mod watching;

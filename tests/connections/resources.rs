@@ -12,14 +12,20 @@ pub fn census() -> (usize, String) {
     (descriptors(), (fabric().objects)())
 }
 
+/// Makes what is kept for good: librdmacm's context for each device, and the descriptor of a thread that has slept.
+pub fn warm_up() {
+    let (mut client, _server) = pair(&options().spin(Default::default()));
+    client.set_timeout(BRIEF);
+    assert_eq!(client.receive().unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
 #[test]
 fn a_thousand_connections_leave_nothing_behind() {
     alone(|| {
         let options = options().receive_depth(1).send_depth(1).message_size(16).spin(Default::default());
         let listener = listener(server_address(), &options);
         let (client, address) = (from_near(&options), listener.local_addr());
-        // librdmacm keeps a context for each device that it has used.
-        drop(join(&listener, &client));
+        warm_up();
         let before = census();
         // An open connection keeps the devices open, as in a busy program.
         let open = join(&listener, &client);

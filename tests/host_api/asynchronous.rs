@@ -17,6 +17,8 @@ mod connection {
     fn domain(it: &tokio::Connection) -> &Arc<ProtectionDomain<'static>> { it.domain() }
     fn max_message_size(it: &tokio::Connection) -> usize { it.max_message_size() }
     fn parked_bytes(it: &tokio::Connection) -> usize { it.parked_bytes() }
+    fn stats(it: &tokio::Connection) -> net::Stats { it.stats() }
+    fn explain(it: &tokio::Connection) -> String { it.explain() }
     fn local_addr(it: &tokio::Connection) -> SocketAddr { it.local_addr() }
     fn peer_addr(it: &tokio::Connection) -> SocketAddr { it.peer_addr() }
     fn private_data(it: &tokio::Connection) -> &[u8] { it.private_data() }

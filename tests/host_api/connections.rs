@@ -10,6 +10,8 @@ mod connection {
     fn domain(it: &net::Connection) -> &Arc<ProtectionDomain<'static>> { it.domain() }
     fn max_message_size(it: &net::Connection) -> usize { it.max_message_size() }
     fn parked_bytes(it: &net::Connection) -> usize { it.parked_bytes() }
+    fn stats(it: &net::Connection) -> net::Stats { it.stats() }
+    fn explain(it: &net::Connection) -> String { it.explain() }
     fn local_addr(it: &net::Connection) -> SocketAddr { it.local_addr() }
     fn peer_addr(it: &net::Connection) -> SocketAddr { it.peer_addr() }
     fn private_data(it: &net::Connection) -> &[u8] { it.private_data() }
@@ -133,4 +135,16 @@ mod stream {
     fn set_nodelay(it: &net::Stream, nodelay: bool) -> io::Result<()> { it.set_nodelay(nodelay) }
     fn traits(it: net::Stream) -> impl Debug + Send + Sync + Unpin + io::Read + io::Write { it }
     fn traits_2(it: &net::Stream) -> impl io::Read + io::Write { it }
+}
+
+mod stats {
+    use crate::*;
+    fn identity(it: net::Stats) -> (String, u32) { (it.device, it.queue_pair) }
+    fn now(it: net::Stats) -> (Option<usize>, [usize; 6]) {
+        (it.credits, [it.requests, it.unread_messages, it.waiters, it.loans, it.parked_bytes, it.pinned_bytes])
+    }
+    fn totals(it: net::Stats) -> [u64; 6] {
+        [it.messages_sent, it.bytes_sent, it.messages_received, it.bytes_received, it.bytes_written, it.bytes_read]
+    }
+    fn traits(it: net::Stats) -> impl Clone + Debug + Default + Eq + PartialEq + Send + Sync + Unpin { it }
 }

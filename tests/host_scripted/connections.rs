@@ -138,18 +138,22 @@ fn nothing_is_delivered_after_a_breach_of_the_protocol() {
 }
 
 #[test]
-fn only_a_settlement_that_names_a_loan_exactly_ends_it() {
+fn only_a_settlement_that_lies_within_a_loan_ends_it() {
     scripted(|| {
         let (client, adapter) = connect(&options());
         let loan = client.bound_loan(adapter);
-        let (exact, shorter) = (loan.remote(), loan.remote().slice(..0).unwrap());
+        let exact = loan.remote();
         let invalidations_after = |kind, named: RemoteSlice| {
             adapter.deliver_immediate(kind, &named.to_bytes());
             client.receive().unwrap();
             adapter.run().iter().filter(|seen| seen.opcode == sys::IBV_WR_LOCAL_INV).count()
         };
         assert_eq!(invalidations_after(LENDING, exact), 0);
-        assert_eq!(invalidations_after(SETTLING, shorter), 0);
+        let (address, len, key) = (exact.address(), exact.len(), exact.key());
+        for (address, len, key) in [(address - 1, len, key), (address, len + 1, key), (address, len, key ^ 1)]
+        {
+            assert_eq!(invalidations_after(SETTLING, RemoteSlice::new(address, len, key).unwrap()), 0);
+        }
         // Two in a row end it once.
         adapter.deliver_immediate(SETTLING, &exact.to_bytes());
         assert_eq!(invalidations_after(SETTLING, exact), 1);

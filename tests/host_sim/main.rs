@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "each test binary uses a part")]
 #[path = "../common/checks.rs"]
 mod checks;
+mod connections;
 mod environment;
 mod fabrics;
 mod faults;
