@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::core::PairCore;
+use super::loan::staged::StagedLoans;
 use super::outbound::Outbound;
 use super::refusal::untaken;
 use crate::error::{Action, Error, Rejected, Result};
@@ -16,7 +17,8 @@ use crate::request::{Data, Request, Returned};
 /// Requests that are staged in the queue and reach the adapter together, in [`submit`](Self::submit).
 ///
 /// It holds no lock. If it is dropped instead, nothing is posted, and its tags and buffers wait
-/// behind `take_done` as [`NotPosted`](crate::Outcome::NotPosted).
+/// behind `take_done` as [`NotPosted`](crate::Outcome::NotPosted). A [`Bind`](crate::Bind) or an
+/// [`Invalidate`](crate::Invalidate) that was not posted can be posted again.
 #[must_use = "nothing is posted until `submit`"]
 pub struct Batch<'q, T: Transport = Reliable> {
     // Invariant: these two have the same requests, and are of the queue that `limits` and `core` are of.
@@ -24,6 +26,9 @@ pub struct Batch<'q, T: Transport = Reliable> {
     chain: Chain<'q>,
     limits: &'q Limits,
     core: &'q Arc<PairCore>,
+    staged_loans: &'q mut StagedLoans,
+    /// Whether `staged_loans` is about this batch, and not an earlier one that was dropped.
+    has_loans: bool,
     /// Whether the last request left its signalling to us.
     signal_last: bool,
     _transport: PhantomData<T>,
@@ -35,9 +40,18 @@ impl<'q, T: Transport> Batch<'q, T> {
         if count > queue.ring.room() {
             return Err(queue.no_room(count));
         }
-        let Outbound { ring, limits, poster, core } = queue;
+        let Outbound { ring, limits, poster, core, staged_loans } = queue;
         let (chain, staging) = (poster.chain(), ring.stage(count));
-        Ok(Self { staging, chain, limits, core, signal_last: false, _transport: PhantomData })
+        Ok(Self {
+            staging,
+            chain,
+            limits,
+            core,
+            staged_loans,
+            has_loans: false,
+            signal_last: false,
+            _transport: PhantomData,
+        })
     }
 
     /// Checks and stages one more request. Inline data is copied now.
@@ -51,9 +65,22 @@ impl<'q, T: Transport> Batch<'q, T> {
         if self.staging.is_full() {
             return Err(Rejected::new(overfull(), data.returned()));
         }
+        if work.loan.is_some() {
+            if !self.has_loans {
+                self.staged_loans.withdraw(self.core);
+                self.has_loans = true;
+            }
+            // SAFETY: the id is not used yet, and `submit` forgets it before it posts.
+            unsafe { self.staged_loans.add(self.staging.next_id()) };
+        }
         let len = match self.limits.admit(self.staging.holds(), &work, &data) {
             Ok(len) if self.staging.fits(&work, &data) => len,
             refusal => {
+                if work.loan.is_some() {
+                    let id = self.staging.next_id();
+                    // SAFETY: the request is refused, and no earlier one had its id.
+                    unsafe { self.core.teardown.withdraw_from_loans(id..id + 1) };
+                }
                 self.staging.withdraw_next();
                 return Err(Rejected::new(refusal.err().unwrap_or_else(untaken), data.returned()));
             }
@@ -89,7 +116,10 @@ impl<'q, T: Transport> Batch<'q, T> {
     /// [`Broken`](crate::ErrorKind::Broken) and `close` gives the buffers back.
     #[inline(always)]
     pub fn submit(self) -> Result<()> {
-        let Self { mut staging, mut chain, core, signal_last, .. } = self;
+        let Self { mut staging, mut chain, core, staged_loans, has_loans, signal_last, .. } = self;
+        if has_loans {
+            staged_loans.forget();
+        }
         if staging.len() == 0 {
             staging.commit();
             return Ok(());
@@ -109,6 +139,11 @@ impl<'q, T: Transport> Batch<'q, T> {
                 Ok(())
             }
             Err(Failure::Refused(accepted, code)) => {
+                if has_loans {
+                    let first = staging.next_id() - staging.len() as u64;
+                    // SAFETY: the provider has proved that it took only the first `accepted`.
+                    unsafe { core.teardown.withdraw_from_loans(first + accepted as u64..staging.next_id()) };
+                }
                 staging.commit_accepted(chain.signals().take(accepted));
                 Err(core.refused_post(code))
             }

@@ -91,7 +91,13 @@ impl<'pd> QueuePairBuilder<'pd> {
             extended = poster.path() == PostingPath::Extended,
             "queue pair made"
         );
-        let outbound = Outbound { ring: sends, limits, poster, core: Arc::clone(&core) };
+        let outbound = Outbound {
+            ring: sends,
+            limits,
+            poster,
+            core: Arc::clone(&core),
+            staged_loans: Default::default(),
+        };
         Ok(QueuePair::new(
             SendQueue { inner: outbound, _markers: (Borrowed::default(), PhantomData) },
             ReceiveQueue { inner: Inbound { ring: receives, segments, core }, _domain: Borrowed::default() },
@@ -105,7 +111,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         if port.partition_key(partition_index)? & !FULL_MEMBER == 0 {
             let cause = format!("slot {partition_index} of the port's partition table is empty");
             return Err(Error::invalid(CREATE, cause).with_help(
-                "choose the `partition_index` of a partition that the subnet manager put the port in",
+                "have the subnet manager put the port in a partition; a queue pair of your own can choose another \
+                 slot with its `partition_index`",
             ));
         }
         if gid_index.is_some() {

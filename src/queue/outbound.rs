@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::core::PairCore;
+use super::loan::staged::StagedLoans;
 use super::refusal::{poisoned, untaken};
 use crate::error::{Error, Rejected, Result, at_most};
 use crate::inflight::{Done, Finished, Recognized, Ring};
@@ -21,6 +22,7 @@ pub(super) struct Outbound {
     pub(super) limits: Limits,
     pub(super) poster: Poster,
     pub(super) core: Arc<PairCore>,
+    pub(super) staged_loans: StagedLoans,
 }
 
 impl Outbound {
@@ -42,6 +44,9 @@ impl Outbound {
             }
         }
         let signaled = flags & sys::IBV_SEND_SIGNALED != 0;
+        if work.loan.is_some() {
+            self.staged_loans.withdraw(&self.core);
+        }
         let len = match self.limits.admit(self.ring.holds(1), &work, &data) {
             Ok(len) if self.ring.fits(&work, &data) => len,
             refusal => return Err(Rejected::new(self.withdraw(refusal.err()), data.returned())),
@@ -155,6 +160,9 @@ impl Outbound {
     /// Withdraws the request that was not admitted. Without an `error`, its records did not fit.
     #[cold]
     fn withdraw(&mut self, error: Option<Error>) -> Error {
+        let id = self.ring.next_id();
+        // SAFETY: by the invariant the ring knows all that was posted, and ids are not used twice.
+        unsafe { self.core.teardown.withdraw_from_loans(id..id + 1) };
         self.ring.withdraw();
         error.unwrap_or_else(untaken)
     }

@@ -1,10 +1,11 @@
 //! What must be undone before a C queue pair can be destroyed.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::loan::state::LoanCore;
+use super::loan::state::{LoanCore, LoanRequests};
 use crate::completion::CompletionCore;
 use crate::device::Gid;
 use crate::device::quirks::LAST_RECEIVE_WAIT;
@@ -18,9 +19,14 @@ pub(super) struct Teardown {
     pair: *mut sys::ibv_qp,
     verbs: &'static Verbs,
     groups: Mutex<Vec<(Gid, u16)>>,
-    loans: Mutex<Vec<Weak<LoanCore>>>,
+    loans: Mutex<Vec<TrackedLoan>>,
     /// Where its receives complete, if they come from a shared queue.
     shared_completions: Option<Arc<CompletionCore>>,
+}
+
+struct TrackedLoan {
+    core: Weak<LoanCore>,
+    requests: Arc<Mutex<LoanRequests>>,
 }
 
 // SAFETY: a queue pair belongs to no thread, and libibverbs' calls on it are thread-safe.
@@ -71,10 +77,24 @@ impl Teardown {
     pub(super) fn track(&self, loan: LoanCore) -> Arc<LoanCore> {
         let (loan, mut loans) = (Arc::new(loan), lock(&self.loans));
         if loans.len() == loans.capacity() {
-            loans.retain(|loan| loan.strong_count() > 0);
+            loans.retain(|loan| loan.core.strong_count() > 0);
         }
-        loans.push(Arc::downgrade(&loan));
+        loans.push(TrackedLoan { core: Arc::downgrade(&loan), requests: Arc::clone(&loan.requests) });
         loan
+    }
+
+    /// Has each loan forget a bind or an invalidation with one of these ids. It looks at every loan, so
+    /// that posting need not note which requests have one.
+    ///
+    /// # Safety
+    /// As for [`LoanRequests::withdraw`].
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn withdraw_from_loans(&self, ids: Range<u64>) {
+        for loan in lock(&self.loans).iter() {
+            // SAFETY: the caller's promise.
+            unsafe { lock(&loan.requests).withdraw(&ids) };
+        }
     }
 }
 
@@ -95,7 +115,7 @@ impl Drop for Teardown {
         }
         // A queue pair cannot be destroyed while a window is bound to it. Stop it first, so that no bind
         // is under way when the windows go.
-        let loans: Vec<_> = lock(&self.loans).iter().filter_map(Weak::upgrade).collect();
+        let loans: Vec<_> = lock(&self.loans).iter().filter_map(|loan| loan.core.upgrade()).collect();
         if !loans.is_empty() && self.stop().is_ok() {
             loans.iter().for_each(|loan| drop(loan.end()));
         }

@@ -21,4 +21,5 @@ mod posting;
 mod proofs;
 mod script;
 mod shared_receives;
+mod unposted_loans;
 mod waiting;

@@ -1,6 +1,7 @@
 //! Lending a buffer to the peer of one queue pair.
 
 mod lend;
+pub(super) mod staged;
 pub(super) mod state;
 pub(super) mod windows;
 

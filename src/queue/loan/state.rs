@@ -1,5 +1,6 @@
 //! What a loan's buffer is open through, and when it may leave.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
@@ -16,15 +17,34 @@ pub(super) const TAKE_BACK: &str = "take a lent buffer back";
 pub(in crate::queue) struct LoanCore {
     /// The id of the queue pair that made it.
     queue_pair: u64,
-    inner: Mutex<Inner>,
+    /// Locked before `requests`.
+    state: Mutex<LoanState>,
+    /// Counted apart, so that the queue pair can reach it without seeming to have a request in flight.
+    pub(in crate::queue) requests: Arc<Mutex<LoanRequests>>,
 }
 
-struct Inner {
-    state: LoanState,
-    /// Whether its `Bind` has been admitted.
-    bound: bool,
-    /// The id of its `Invalidate`.
+/// The ids of a loan's requests that have been admitted, and not withdrawn.
+///
+/// Invariant: a bind that may have reached the adapter stays here until the loan ends, so there is never a
+/// second one. `invalidation` was admitted after `bind`.
+#[derive(Default)]
+pub(in crate::queue) struct LoanRequests {
+    bind: Option<u64>,
     invalidation: Option<u64>,
+}
+
+impl LoanRequests {
+    /// Forgets the requests with these ids, so that they can be posted again.
+    ///
+    /// # Safety
+    /// No bind or invalidation that was admitted with one of these ids has reached the adapter, or will.
+    pub(in crate::queue) unsafe fn withdraw(&mut self, ids: &Range<u64>) {
+        if self.bind.is_some_and(|id| ids.contains(&id)) {
+            // An invalidation from before the next bind proves nothing about that one.
+            *self = Self::default();
+        }
+        self.invalidation.take_if(|id| ids.contains(id));
+    }
 }
 
 /// Invariant: a buffer leaves only when no key opens it any more.
@@ -92,7 +112,7 @@ impl LoanCore {
     }
 
     fn new(queue_pair: u64, state: LoanState) -> Self {
-        Self { queue_pair, inner: Mutex::new(Inner { state, bound: false, invalidation: None }) }
+        Self { queue_pair, state: Mutex::new(state), requests: Arc::default() }
     }
 
     /// Starts a new loan of `buffer` on this window. With `enclose`, it gets a region of its own first.
@@ -100,9 +120,9 @@ impl LoanCore {
     /// # Safety
     /// The window is idle: new, or its last buffer was [detached](Self::detach).
     pub(super) unsafe fn attach(&self, buffer: Buffer, enclose: bool) -> Result<Attached, Rejected<Buffer>> {
-        let mut inner = lock(&self.inner);
-        (inner.bound, inner.invalidation) = (false, None);
-        let LoanState::Window(window) = &mut inner.state else {
+        let mut state = lock(&self.state);
+        *lock(&self.requests) = LoanRequests::default();
+        let LoanState::Window(window) = &mut *state else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
         let buffer =
@@ -124,23 +144,23 @@ impl LoanCore {
         operation: Operation,
         id: u64,
     ) -> Result<()> {
-        let mut inner = lock(&self.inner);
-        let cause = match (operation, inner.bound) {
+        let (state, mut requests) = (lock(&self.state), lock(&self.requests));
+        let cause = match (operation, requests.bind.is_some()) {
             _ if self.queue_pair != queue_pair => "the loan was made by another queue pair",
-            _ if is_window && !matches!(inner.state, LoanState::Window(_)) => {
+            _ if is_window && !matches!(*state, LoanState::Window(_)) => {
                 "a revoke that failed has destroyed the loan's window; revoke it again"
             }
             (Operation::Bind, true) => "the loan was already bound; revoke it and lend the buffer again",
             (Operation::Bind, false) => {
-                inner.bound = true;
+                requests.bind = Some(id);
                 return Ok(());
             }
             (_, false) => "the loan has not been bound",
-            (_, true) if inner.invalidation.is_some() => {
+            (_, true) if requests.invalidation.is_some() => {
                 "the loan was already invalidated; reclaim or revoke it"
             }
             (_, true) => {
-                inner.invalidation = Some(id);
+                requests.invalidation = Some(id);
                 return Ok(());
             }
         };
@@ -153,13 +173,13 @@ impl LoanCore {
     /// # Safety
     /// `key` is the present loan's, and `by` has invalidated it since that loan began.
     pub(super) unsafe fn detach(&self, queue_pair: u64, key: u32, by: InvalidatedBy) -> Option<Buffer> {
-        let mut inner = lock(&self.inner);
+        let (mut state, requests) = (lock(&self.state), lock(&self.requests));
         let known = match by {
-            InvalidatedBy::Request(id) => inner.invalidation == Some(id),
+            InvalidatedBy::Request(id) => requests.invalidation == Some(id),
             InvalidatedBy::Peer => true,
         };
-        let proven = known && inner.bound && self.queue_pair == queue_pair;
-        let (LoanState::Window(window), true) = (&mut inner.state, proven) else { return None };
+        let proven = known && requests.bind.is_some() && self.queue_pair == queue_pair;
+        let (LoanState::Window(window), true) = (&mut *state, proven) else { return None };
         // SAFETY: the key was invalidated after this loan's only bind, so the window opens nothing.
         let slot = unsafe {
             // The next bind must name the key that the adapter now has.
@@ -177,8 +197,8 @@ impl LoanCore {
 
     /// Destroys the window or the region. No bind of it may be under way.
     pub(in crate::queue) fn end(&self) -> Result<()> {
-        let mut inner = lock(&self.inner);
-        let (state, outcome) = match mem::replace(&mut inner.state, LoanState::Ended(None)) {
+        let mut state = lock(&self.state);
+        let (next, outcome) = match mem::replace(&mut *state, LoanState::Ended(None)) {
             LoanState::Window(window) => match window.destroy() {
                 Ok((buffer, _)) => match buffer.map(WindowBuffer::into_buffer).transpose() {
                     Ok(buffer) => (LoanState::Ended(buffer), Ok(())),
@@ -192,13 +212,13 @@ impl LoanCore {
             },
             ended => (ended, Ok(())),
         };
-        inner.state = state;
+        *state = next;
         outcome.map_err(|error| Error::os(TAKE_BACK, &error))
     }
 
     /// The buffer of a loan that has [ended](Self::end).
     pub(super) fn take_buffer(&self) -> Option<Buffer> {
-        match &mut lock(&self.inner).state {
+        match &mut *lock(&self.state) {
             LoanState::Ended(buffer) => buffer.take(),
             _ => None,
         }
