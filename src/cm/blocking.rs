@@ -145,7 +145,8 @@ impl CmId {
         // Two threads take turns, so that none reads an event of a request that the other has yet to move.
         let deadline = Deadline::after(timeout);
         loop {
-            let accepting = lock(&self.channel().0.accepting);
+            let mut accepting = lock(&self.channel().0.accepting);
+            accepting.check(self.channel());
             match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
                 Some(CmEventKind::Request(mut request)) => {
                     request.id_mut().move_to(&EventChannel::of_backend(self.backend().clone())?)?;

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
+use super::device::RemovalWatch;
 use super::explain;
 use crate::backend::Backend;
 use crate::error::Result;
@@ -27,7 +28,7 @@ pub(super) struct ChannelCore {
     /// no event is unacknowledged when it is released.
     pub(super) calls: Mutex<()>,
     /// Held from reading a request until it has moved to a channel of its own.
-    pub(super) accepting: Mutex<()>,
+    pub(super) accepting: Mutex<RemovalWatch>,
 }
 
 // SAFETY: a channel belongs to no thread, and `calls` orders its uses.

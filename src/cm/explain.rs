@@ -87,7 +87,8 @@ impl Network {
                 "the IPoIB interface {name} is down or has no address: bring it up with one on both hosts"
             )
         }));
-        advice.push("or connect by endpoint, which needs no IPoIB (the examples do so without -R)".into());
+        advice.push("or, with queue pairs of your own, connect by endpoint, which needs no IPoIB (write_bw and pingpong \
+             do so without -R)".into());
         advice.join("; ")
     }
 }

@@ -72,13 +72,21 @@ impl CmId {
         operation: &'static str,
     ) -> Result<sys::rdma_conn_param> {
         let (device, ours) = (self.device(operation)?, pair.cm_parameters());
-        let domain_device = ours.domain.context().name();
-        if domain_device != device.name {
+        let domain_device = ours.domain.context().device();
+        if !self.is_on(&device, domain_device) {
+            let name = self.device_name().unwrap_or_default();
+            let other = if domain_device.name() == name {
+                "an earlier device of that name"
+            } else {
+                domain_device.name()
+            };
             return Err(Error::invalid(
                 operation,
-                format!("the peer is reached through {}, and the domain is on {domain_device}", device.name),
+                format!("the peer is reached through {name}, and the domain is on {other}"),
             )
-            .with_help("keep one domain for each device"));
+            .with_help(
+                "keep one domain for each device; a `Listener` does so with `Options::share_domain`",
+            ));
         }
         let mut parameters = sys::rdma_conn_param::default();
         (parameters.private_data, parameters.private_data_len) = (data.as_ptr().cast(), data.len() as u8);

@@ -1,21 +1,17 @@
-//! An id: its key, its addresses and its device. `handshake` connects it.
+//! An id: its key and its addresses. `device` finds its device, and `handshake` connects it.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, mem};
 
 use super::channel::EventChannel;
 use super::explain;
 use crate::backend::Backend;
-use crate::device::{Context, ContextCore, Device};
-use crate::error::{Error, ErrorKind, Result};
-use crate::memory::ProtectionDomain;
-use crate::parent::Parent;
-use crate::queue::{QueuePair, QueuePairBuilder, timeout_code};
+use crate::error::{Error, Result};
+use crate::queue::timeout_code;
 use crate::support::lock;
 use crate::sys::{self, Rdmacm};
 
@@ -66,17 +62,6 @@ pub(super) unsafe fn peer_addr(id: *mut sys::rdma_cm_id) -> Option<SocketAddr> {
 pub(super) unsafe fn note_removal(id: *mut sys::rdma_cm_id) {
     // SAFETY: the caller's promise; the field is the program's to use.
     unsafe { (*id).context = (*id).context.map_addr(|context| context | REMOVED) }
-}
-
-/// What librdmacm knows of the device that an id is on.
-pub(super) struct IdDevice {
-    pub(super) name: String,
-    /// The kernel's number, which tells a device from an earlier one of the same name.
-    index: c_int,
-    /// In sysfs.
-    folder: PathBuf,
-    port: u8,
-    pub(super) iwarp: bool,
 }
 
 fn milliseconds(timeout: Duration) -> c_int {
@@ -132,7 +117,7 @@ impl CmId {
         }
         Err(Error::invalid(operation(), "the address is simulated, and this end is not in that fabric")
             .with_help(
-                "use the addresses of one `sim::Fabric`, and make an `EventChannel` inside `Node::enter`",
+                "use the addresses of one `sim::Fabric`, and make what listens or connects inside `Node::enter`",
             ))
     }
 
@@ -321,73 +306,10 @@ impl CmId {
             })
     }
 
-    pub(super) fn device(&self, operation: &'static str) -> Result<IdDevice> {
-        // SAFETY: `locked` gives a live id, which keeps librdmacm's context and its device open.
-        let device = self.locked(|id| unsafe {
-            let device = (*id).verbs.as_ref()?.device;
-            Some(IdDevice {
-                name: sys::text(&(*device).name),
-                index: self.rdmacm().ibv_get_device_index(device),
-                folder: sys::text(&(*device).dev_path).into(),
-                port: (*id).port_num,
-                iwarp: (*device).transport_type == sys::IBV_TRANSPORT_IWARP,
-            })
-        });
-        device.ok_or_else(|| {
-            Error::new(
-                ErrorKind::NoDevice,
-                operation,
-                "the id has no device until its address is resolved or a request arrives",
-            )
-            .with_help("on an unspecified or a loopback address, ask each request for its device")
-        })
-    }
-
-    /// Whether its device is being removed. Depending on the order in which the kernel's modules were
-    /// loaded, Soft-RoCE's event comes first, or only after every context has been closed.
-    pub(super) fn device_is_gone(&self) -> bool {
+    /// Whether an event has said that its device is being removed.
+    pub(super) fn heard_of_removal(&self) -> bool {
         // SAFETY: `locked` gives a live id.
-        if self.locked(|id| unsafe { (*id).context.addr() }) & REMOVED != 0 {
-            return true;
-        }
-        // A process that has left sysfs behind, as by chroot, cannot tell.
-        self.device("").is_ok_and(|IdDevice { folder, .. }| {
-            matches!(folder.try_exists(), Ok(false)) && folder.parent().is_some_and(|parent| parent.exists())
-        })
-    }
-
-    /// The name of its device, once it has one.
-    pub fn device_name(&self) -> Option<String> {
-        self.device("").ok().map(|device| device.name)
-    }
-
-    /// Its device, open. All ids on one device give the same context; one that the program opened
-    /// by itself works as well.
-    ///
-    /// # Errors
-    /// [`NoDevice`](ErrorKind::NoDevice) while it has none, and those of [`Context::open`].
-    pub fn context(&self) -> Result<Context> {
-        static OPEN: Mutex<Vec<(c_int, Weak<ContextCore>)>> = Mutex::new(Vec::new());
-        let device = self.device("open an id's device")?;
-        let mut open = lock(&OPEN);
-        open.retain(|(_, core)| core.strong_count() > 0);
-        let mut known =
-            open.iter().filter(|(index, _)| *index == device.index).filter_map(|(_, core)| core.upgrade());
-        if let Some(core) = known.find(|core| core.name() == device.name) {
-            return Ok(Context { core });
-        }
-        let context = Device::find_in(self.backend(), &device.name)?.open()?;
-        open.push((device.index, Arc::downgrade(&context.core)));
-        Ok(context)
-    }
-
-    /// Starts a queue pair on this id's port. `domain` must be on its device.
-    pub fn queue_pair<'pd, 'ctx>(
-        &self,
-        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
-    ) -> QueuePairBuilder<'pd> {
-        let port = self.device("").ok().map(|device| device.port).filter(|&port| port != 0);
-        port.into_iter().fold(QueuePair::builder(domain), QueuePairBuilder::port)
+        self.locked(|id| unsafe { (*id).context.addr() }) & REMOVED != 0
     }
 
     /// The local address, once it has one.
@@ -422,13 +344,7 @@ impl Drop for CmId {
             mem::forget(self.channel.clone());
         }
         if removed {
-            // librdmacm keeps its own context open, which holds the removal up, until it lists the devices.
-            // SAFETY: the list is freed once, and nothing in it is used.
-            unsafe {
-                if let Some(list) = NonNull::new(self.rdmacm().rdma_get_devices(ptr::null_mut())) {
-                    self.rdmacm().rdma_free_devices(list.as_ptr());
-                }
-            }
+            self.channel.release_removed_devices();
         }
     }
 }

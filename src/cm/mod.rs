@@ -38,6 +38,7 @@
 
 mod blocking;
 mod channel;
+mod device;
 mod event;
 mod event_reader;
 mod explain;

@@ -98,10 +98,15 @@ impl Context {
     pub(crate) unsafe fn adopt(raw: std::ptr::NonNull<sys::ibv_context>) -> Result<Self> {
         use std::mem::ManuallyDrop;
         // SAFETY: a live context keeps its device alive, and its descriptor open.
-        let (name, events) = unsafe {
-            (sys::text(&(*raw.as_ref().device).name), BorrowedFd::borrow_raw(raw.as_ref().async_fd))
+        let (device, name, events) = unsafe {
+            let device = raw.as_ref().device;
+            (device, super::present_name(&*device), BorrowedFd::borrow_raw(raw.as_ref().async_fd))
         };
-        let device = Device::find_in(&crate::backend::Backend::System, &name)?;
+        let system = crate::backend::Backend::System;
+        let device = match Device::list_of(&system)?.into_iter().find(|listed| listed.as_raw() == device) {
+            Some(listed) => listed,
+            None => Device::find_in(&system, &name)?,
+        };
         let identity = identity(&device);
         let failed = |error| explain::call(&Host::current(), &name, Action::TakeOverContext, &error);
         // SAFETY: the caller's promise. The handle cannot close it until nothing can fail any more.
@@ -128,6 +133,12 @@ impl Context {
     /// The adapter's name.
     pub fn name(&self) -> &str {
         self.core.name()
+    }
+
+    /// Whether the adapter has been removed since it was opened, even if another has its name by now. Drop
+    /// all that was made from it then, since its removal may be waiting for that. It costs a system call.
+    pub fn is_removed(&self) -> bool {
+        self.core.is_removed()
     }
 
     /// The adapter's limits and features.
@@ -162,6 +173,10 @@ impl ContextCore {
         self.handle.kept().name()
     }
 
+    pub(crate) fn device(&self) -> &Device {
+        self.handle.kept()
+    }
+
     /// The host that it is in, to explain a failure.
     pub(crate) fn host(&self) -> Host {
         self.handle.kept().host()
@@ -182,7 +197,11 @@ impl ContextCore {
 
     /// Fails if the device has been removed since it was opened. It costs a system call.
     pub(crate) fn check_present(&self, operation: impl Into<Text>) -> Result<()> {
-        let folder = self.handle.kept().verbs_folder();
+        if self.is_removed() { Err(explain::removed(operation, self.name())) } else { Ok(()) }
+    }
+
+    fn is_removed(&self) -> bool {
+        let folder = self.device().verbs_folder();
         let removed = self.identity.is_some_and(|identity| match fs::metadata(&folder) {
             Ok(now) => now.ino() != identity,
             // A process that has left sysfs behind, as by chroot, cannot tell.
@@ -190,11 +209,7 @@ impl ContextCore {
                 error.kind() == io::ErrorKind::NotFound && folder.parent().is_some_and(Path::exists)
             }
         });
-        if removed || self.backend().is_unplugged(self.name()) {
-            Err(explain::removed(operation, self.name()))
-        } else {
-            Ok(())
-        }
+        removed || self.backend().is_unplugged(self.name())
     }
 
     /// Refuses an object that was made on another context.
@@ -202,8 +217,10 @@ impl ContextCore {
         if std::ptr::eq(self, other) {
             return Ok(());
         }
-        Err(Error::invalid(action, format!("{what} was made on another `Context`"))
-            .with_help("open the device once, and make every object from that context"))
+        Err(Error::invalid(action, format!("{what} was made on another `Context`")).with_help(
+            "open the device once, and make every object from that context; a connection needs an \
+                 `Options::domain` from it too",
+        ))
     }
 }
 

@@ -1,4 +1,4 @@
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -26,6 +26,15 @@ impl Drop for List {
         // SAFETY: the pointer came from `ibv_get_device_list`, and no `Device` refers to it any more.
         unsafe { self.verbs.ibv_free_device_list(self.raw.as_ptr()) }
     }
+}
+
+/// What the kernel calls `device` now. libibverbs keeps the name that it first saw, which another device
+/// may have taken since.
+pub(crate) fn present_name(device: &sys::ibv_device) -> String {
+    let folder = PathBuf::from(sys::text(&device.dev_path));
+    let read = folder.is_absolute().then(|| fs::read_to_string(folder.join("ibdev")).ok()).flatten();
+    let name = read.map(|name| name.trim_end().to_owned()).filter(|name| !name.is_empty());
+    name.unwrap_or_else(|| sys::text(&device.name))
 }
 
 /// An RDMA adapter that can be opened.
@@ -57,7 +66,7 @@ impl Device {
         Self::list_of(&Backend::current()?)
     }
 
-    fn list_of(backend: &Backend) -> Result<Vec<Self>> {
+    pub(crate) fn list_of(backend: &Backend) -> Result<Vec<Self>> {
         let (verbs, mut count) = (backend.verbs()?, 0);
         let none = |error: Option<&io::Error>| match backend.is_simulated() && error.is_none() {
             true => Error::new(
@@ -73,8 +82,8 @@ impl Device {
             Arc::new(List { raw: raw.map_err(|error| none(Some(&error)))?, verbs, backend: backend.clone() });
         let devices: Vec<_> = (0..usize::try_from(count).unwrap_or(0))
             .map(|index| {
-                // SAFETY: the list has `count` live entries, whose names never change.
-                let name = sys::text(unsafe { &(**list.raw.as_ptr().add(index)).name });
+                // SAFETY: the list has `count` live entries, which never change.
+                let name = present_name(unsafe { &**list.raw.as_ptr().add(index) });
                 Self { list: Arc::clone(&list), index, name }
             })
             .collect();
@@ -98,7 +107,8 @@ impl Device {
         })
     }
 
-    /// The kernel's name for the adapter, such as `mlx5_0`.
+    /// The kernel's name for the adapter, such as `mlx5_0`, when it was listed. A name is not an identity:
+    /// it can be changed, and an adapter that comes back after a removal is a new device with the old name.
     ///
     /// C: [`ibv_get_device_name`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_name.3.md).
     #[doc(alias = "ibv_get_device_name")]
@@ -120,7 +130,7 @@ impl Device {
         self.backend().is_simulated()
     }
 
-    pub(super) fn backend(&self) -> &Backend {
+    pub(crate) fn backend(&self) -> &Backend {
         &self.list.backend
     }
 
@@ -144,6 +154,13 @@ impl Device {
         let node = Path::new("/dev/infiniband").join(sys::text(unsafe { &(*self.as_raw()).dev_name }));
         let refusal = File::options().read(true).write(true).open(node).err();
         refusal.and_then(|error| explain::node(&self.host(), &self.name, &error)).map_or(Ok(()), Err)
+    }
+
+    /// Its folder in sysfs, which follows its name.
+    pub(super) fn folder(&self) -> PathBuf {
+        // SAFETY: the list keeps the device alive, and it never changes.
+        let raw = unsafe { &*self.as_raw() };
+        PathBuf::from(sys::text(&raw.ibdev_path)).with_file_name(present_name(raw))
     }
 
     /// The folder in sysfs that goes away first when the device is removed.

@@ -1,10 +1,11 @@
 //! Adapters: finding and opening them, and what they can do.
 //!
 //! A [`Device`] is an adapter that can be opened, and a [`Context`] is an open one. From that come its
-//! [`Capabilities`], its [`Port`]s with their [`Gid`]s, and its [`AsyncEvents`].
+//! [`Capabilities`], its [`Port`]s with their [`Gid`]s and [`PortCounters`], and its [`AsyncEvents`].
 
 mod capabilities;
 mod context;
+mod counters;
 mod event;
 mod event_reader;
 mod gid;
@@ -16,8 +17,10 @@ pub(crate) mod quirks;
 pub use capabilities::{Capabilities, Features};
 pub use context::Context;
 pub(crate) use context::ContextCore;
+pub use counters::PortCounters;
 pub use event::{AsyncEvent, AsyncEventKind, Subject};
 pub use event_reader::AsyncEvents;
 pub use gid::{Gid, GidEntry, GidType};
 pub use list::Device;
+pub(crate) use list::present_name;
 pub use port::{LinkLayer, Mtu, Port, PortState};

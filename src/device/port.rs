@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::context::{Context, ContextCore};
+use super::counters::PortCounters;
 use super::gid::{Gid, GidEntry, GidType};
 use crate::error::{Action, Error, ErrorKind, Result, explain};
 use crate::sys;
@@ -284,6 +285,23 @@ impl Port {
         })
         .map_err(|error| self.context.failure(OPERATION, &error))?;
         Ok(u16::from_be(key))
+    }
+
+    /// The port's counters as they are now. It reads a file for each, so it is not for a hot path. A simulated
+    /// port has none.
+    ///
+    /// # Errors
+    /// If the adapter is gone, or sysfs does not show the port.
+    #[doc(alias = "hw_counters")]
+    pub fn counters(&self) -> Result<PortCounters> {
+        let device = self.context.device();
+        let counters = match device.is_simulated() {
+            true => Ok(PortCounters::default()),
+            false => PortCounters::read(&device.folder().join(format!("ports/{}", self.number))),
+        };
+        // Checked afterwards, so that these are not the counters of a device that has taken its place.
+        self.context.check_present(Action::ReadCounters)?;
+        counters.map_err(|error| self.context.failure(Action::ReadCounters, &error))
     }
 
     /// Whether every packet from this port needs a global route header.

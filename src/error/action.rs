@@ -27,6 +27,7 @@ actions! {
     QueryPort: "query a port",
     ReadGids: "read the GID table",
     ReadPartitionKey: "read a partition key",
+    ReadCounters: "read a port's counters",
     WatchEvents: "watch for events",
     ReadEvent: "read an event",
     MakeDomain: "make a protection domain",

@@ -1,5 +1,6 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::setup::or_unspecified;
@@ -7,7 +8,8 @@ use super::{Connection, Options};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::device::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::support::Deadline;
+use crate::memory::{DomainCore, ProtectionDomain};
+use crate::support::{Deadline, lock};
 
 /// Takes connections on an address. Its descriptor is readable while a request may be waiting.
 #[derive(Debug)]
@@ -15,6 +17,7 @@ pub struct Listener {
     id: CmId,
     options: Options,
     timeout: Duration,
+    domains: Arc<SharedDomains>,
 }
 
 impl Listener {
@@ -38,7 +41,7 @@ impl Listener {
         options.greeting(&options.private_data, cm::MAX_ACCEPT_DATA)?;
         let mut id = CmId::listening_except_on_loopback(address)?;
         options.configure(&mut id)?;
-        Ok(Self { id, options: options.clone(), timeout: Duration::MAX })
+        Ok(Self { id, options: options.clone(), timeout: Duration::MAX, domains: Arc::default() })
     }
 
     /// The address that it listens on.
@@ -46,12 +49,31 @@ impl Listener {
         or_unspecified(self.id.local_addr())
     }
 
-    /// The device that it listens on, to make a domain and pools before the first request.
+    /// The device that it listens on.
     ///
     /// # Errors
     /// [`NoDevice`](ErrorKind::NoDevice) on `0.0.0.0` or `[::]`, where each request brings its own.
     pub fn context(&self) -> Result<Context> {
         self.id.context()
+    }
+
+    /// The domain that its connections share, to make pools before the first request. The listener does not
+    /// keep it alive, so that it holds up no device's removal: the domain lasts while anything uses it.
+    ///
+    /// ```
+    /// use safe_rdma::BufferPool;
+    /// use safe_rdma::net::{Listener, Options};
+    ///
+    /// let listener = Listener::bind_with("192.0.2.1:0", &Options::new().share_domain(true))?;
+    /// let for_every_connection = BufferPool::new(&listener.domain()?, 16, 4096)?;
+    /// # Ok::<(), safe_rdma::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) without [`Options::share_domain`] or [`Options::domain`], and
+    /// those of [`context`](Self::context): on `0.0.0.0` or `[::]`, use [`Incoming::domain`].
+    pub fn domain(&self) -> Result<Arc<ProtectionDomain<'static>>> {
+        self.domains.get(&self.options, &self.id)
     }
 
     /// Limits how long [`accept`](Self::accept) and [`next_request`](Self::next_request) wait. At
@@ -77,7 +99,8 @@ impl Listener {
     /// The next request, to look at first. One with a wrong handshake is refused and passed over.
     ///
     /// # Errors
-    /// [`TimedOut`](ErrorKind::TimedOut), or [`DeviceGone`](ErrorKind::DeviceGone).
+    /// [`TimedOut`](ErrorKind::TimedOut), or [`DeviceGone`](ErrorKind::DeviceGone), which ends the listener. Any other,
+    /// such as a lack of descriptors, costs only that request.
     pub fn next_request(&self) -> Result<Incoming> {
         self.request_by(Deadline::after(self.timeout))
     }
@@ -98,7 +121,8 @@ impl Listener {
                 Ok(greeting) => {
                     let data =
                         greeting.map_or_else(|| request.private_data().to_vec(), |greeting| greeting.data);
-                    return Ok(Some(Incoming { request, data, options: self.options.clone() }));
+                    let (options, domains) = (self.options.clone(), Arc::clone(&self.domains));
+                    return Ok(Some(Incoming { request, data, options, domains }));
                 }
                 Err(_) => {
                     drop(request.reject(b"this listener speaks only version 1 of the safe-rdma handshake"))
@@ -122,6 +146,7 @@ pub struct Incoming {
     request: ConnectRequest,
     data: Vec<u8>,
     options: Options,
+    domains: Arc<SharedDomains>,
 }
 
 impl Incoming {
@@ -146,6 +171,17 @@ impl Incoming {
         self.request.id().context()
     }
 
+    /// The domain that the connection will share with the listener's others on its device. While the program
+    /// holds one such `Arc`, it gets that same one again, so [`Arc::ptr_eq`] finds the device's pools. Drop
+    /// them when their context [is removed](Context::is_removed).
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) without [`Options::share_domain`] or [`Options::domain`], and
+    /// those of [`ProtectionDomain::new`].
+    pub fn domain(&self) -> Result<Arc<ProtectionDomain<'static>>> {
+        self.domains.get(&self.options, self.request.id())
+    }
+
     /// The options that the connection will get: at first, the listener's.
     pub fn options(&self) -> &Options {
         &self.options
@@ -161,7 +197,10 @@ impl Incoming {
     /// # Errors
     /// [`ConnectionLost`](ErrorKind::ConnectionLost) if the peer has gone; otherwise whatever this
     /// host lacks, such as lockable memory. The request is then refused.
-    pub fn accept(self) -> Result<Connection> {
+    pub fn accept(mut self) -> Result<Connection> {
+        if self.options.share_domain {
+            self.options.domain = Some(self.domain()?);
+        }
         Ok(Connection::new(self.options.answer(self.request)?, &self.options))
     }
 
@@ -186,5 +225,45 @@ impl Incoming {
     /// The request itself, to accept a plain peer on a queue pair of the caller's making.
     pub fn into_request(self) -> ConnectRequest {
         self.request
+    }
+}
+
+/// A listener's domain for each device. It keeps none of them alive.
+#[derive(Debug, Default)]
+struct SharedDomains(Mutex<Vec<SharedDomain>>);
+
+#[derive(Debug)]
+struct SharedDomain {
+    /// What the program was given last.
+    handle: Weak<ProtectionDomain<'static>>,
+    /// Pools and buffers keep this alive without the handle.
+    core: Weak<DomainCore>,
+}
+
+impl SharedDomains {
+    /// The domain that `options` give the connections on the device of `id`.
+    fn get(&self, options: &Options, id: &CmId) -> Result<Arc<ProtectionDomain<'static>>> {
+        if let Some(domain) = &options.domain {
+            return Ok(Arc::clone(domain));
+        }
+        if !options.share_domain {
+            return Err(Error::invalid("get the listener's domain", "each of its connections has its own")
+                .with_help("bind with `Options::share_domain`, or ask the connection for its `domain`"));
+        }
+        // All ids on one device give the same context.
+        let (context, mut domains) = (id.context()?, lock(&self.0));
+        domains.retain(|known| known.core.strong_count() > 0);
+        for known in domains.iter_mut() {
+            if let Some(core) = known.core.upgrade().filter(|core| Arc::ptr_eq(core.context(), &context.core))
+            {
+                let domain =
+                    known.handle.upgrade().unwrap_or_else(|| Arc::new(ProtectionDomain::from_core(core)));
+                known.handle = Arc::downgrade(&domain);
+                return Ok(domain);
+            }
+        }
+        let domain = Arc::new(ProtectionDomain::new(context)?);
+        domains.push(SharedDomain { handle: Arc::downgrade(&domain), core: Arc::downgrade(&domain.core) });
+        Ok(domain)
     }
 }

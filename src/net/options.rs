@@ -29,6 +29,7 @@ pub struct Options {
     pub(super) source: Option<SocketAddr>,
     pub(super) private_data: Vec<u8>,
     pub(super) domain: Option<Arc<ProtectionDomain<'static>>>,
+    pub(super) share_domain: bool,
     pub(super) completion_queue: Option<Arc<CompletionQueue<'static>>>,
 }
 
@@ -51,6 +52,7 @@ impl Default for Options {
             source: None,
             private_data: Vec::new(),
             domain: None,
+            share_domain: false,
             completion_queue: None,
         }
     }
@@ -97,6 +99,11 @@ impl Options {
         /// The domain to use, so that its pools serve many connections and outlive a reconnect. By
         /// default each connection has its own.
         domain: Arc<ProtectionDomain<'static>>;
+        /// Whether a listener's connections on one device share a domain, which
+        /// [`Listener::domain`](super::Listener::domain) and [`Incoming::domain`](super::Incoming::domain) give.
+        /// Each peer can then use any key of that domain, except a window's. It is off by default, yields to
+        /// [`domain`](Self::domain), and means nothing to the end that connects.
+        share_domain: bool;
         /// A completion queue of the domain's context to share, where the connection reserves both
         /// depths and 9 entries. The program must not poll it. One thread waits on it for all its
         /// connections: asleep if the queue has a channel to itself, and otherwise looking every millisecond.

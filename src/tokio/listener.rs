@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::unix::AsyncFd;
@@ -7,6 +8,7 @@ use tokio::net::ToSocketAddrs;
 use super::{Connection, Watched, lookup, watch};
 use crate::device::quirks::PRESENCE_CHECK;
 use crate::error::{Error, Result};
+use crate::memory::ProtectionDomain;
 use crate::net::{self, Incoming, Options};
 use crate::support::Deadline;
 
@@ -45,6 +47,14 @@ impl Listener {
         self.0.get_ref().0.context()
     }
 
+    /// The domain that its connections share.
+    ///
+    /// # Errors
+    /// Those of [`net::Listener::domain`].
+    pub fn domain(&self) -> Result<Arc<ProtectionDomain<'static>>> {
+        self.0.get_ref().0.domain()
+    }
+
     /// Accepts the next request.
     ///
     /// # Errors
@@ -61,7 +71,7 @@ impl Listener {
     /// [`Connection::from_blocking`] takes its result.
     ///
     /// # Errors
-    /// [`DeviceGone`](crate::ErrorKind::DeviceGone).
+    /// Those of [`net::Listener::next_request`], but for its timeout.
     pub async fn next_request(&self) -> Result<Incoming> {
         loop {
             let ready = tokio::time::timeout(PRESENCE_CHECK, self.0.readable()).await.ok();

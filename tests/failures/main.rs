@@ -6,5 +6,6 @@ mod devices;
 mod faults;
 mod links;
 mod memory;
+mod names;
 mod requests;
 mod sizes;

@@ -77,6 +77,7 @@ mod listener {
     }
     fn local_addr(it: &tokio::Listener) -> SocketAddr { it.local_addr() }
     fn context(it: &tokio::Listener) -> Result<Context> { it.context() }
+    fn domain(it: &tokio::Listener) -> Result<Arc<ProtectionDomain<'static>>> { it.domain() }
     fn accept(it: &tokio::Listener) -> impl Future<Output = Result<tokio::Connection>> + Send { it.accept() }
     fn next_request(it: &tokio::Listener) -> impl Future<Output = Result<net::Incoming>> + Send {
         it.next_request()

@@ -49,6 +49,7 @@ mod incoming {
     fn peer_addr(it: &net::Incoming) -> SocketAddr { it.peer_addr() }
     fn private_data(it: &net::Incoming) -> &[u8] { it.private_data() }
     fn context(it: &net::Incoming) -> Result<Context> { it.context() }
+    fn domain(it: &net::Incoming) -> Result<Arc<ProtectionDomain<'static>>> { it.domain() }
     fn options(it: &net::Incoming) -> &net::Options { it.options() }
     fn with_options(it: net::Incoming, options: net::Options) -> net::Incoming { it.with_options(options) }
     fn accept(it: net::Incoming) -> Result<net::Connection> { it.accept() }
@@ -66,6 +67,7 @@ mod listener {
     }
     fn local_addr(it: &net::Listener) -> SocketAddr { it.local_addr() }
     fn context(it: &net::Listener) -> Result<Context> { it.context() }
+    fn domain(it: &net::Listener) -> Result<Arc<ProtectionDomain<'static>>> { it.domain() }
     fn set_timeout(it: &mut net::Listener, timeout: Duration) { it.set_timeout(timeout) }
     fn accept(it: &net::Listener) -> Result<net::Connection> { it.accept() }
     fn next_request(it: &net::Listener) -> Result<net::Incoming> { it.next_request() }
@@ -100,6 +102,7 @@ mod options {
     fn max_parked(it: net::Options, max_parked: usize) -> net::Options { it.max_parked(max_parked) }
     fn source(it: net::Options, source: SocketAddr) -> net::Options { it.source(source) }
     fn domain(it: net::Options, domain: Arc<ProtectionDomain<'static>>) -> net::Options { it.domain(domain) }
+    fn share_domain(it: net::Options, share_domain: bool) -> net::Options { it.share_domain(share_domain) }
     fn completion_queue(it: net::Options, completion_queue: Arc<CompletionQueue<'static>>) -> net::Options {
         it.completion_queue(completion_queue)
     }

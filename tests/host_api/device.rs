@@ -67,6 +67,7 @@ mod context {
     fn open_default() -> Result<Context> { Context::open_default() }
     fn device(it: &Context) -> &Device { it.device() }
     fn name(it: &Context) -> &str { it.name() }
+    fn is_removed(it: &Context) -> bool { it.is_removed() }
     fn capabilities(it: &Context) -> &Capabilities { it.capabilities() }
     fn port(it: &Context, number: u8) -> Result<Port> { it.port(number) }
     fn ports(it: &Context) -> Result<Vec<Port>> { it.ports() }
@@ -201,8 +202,17 @@ mod port {
     fn rate_gbps(it: &Port) -> Option<f64> { it.rate_gbps() }
     fn gids(it: &Port) -> Result<Vec<GidEntry>> { it.gids() }
     fn partition_key(it: &Port, index: u16) -> Result<u16> { it.partition_key(index) }
+    fn counters(it: &Port) -> Result<PortCounters> { it.counters() }
     fn as_raw(it: &Port) -> &sys::ibv_port_attr { it.as_raw() }
     fn traits(it: Port) -> impl Clone + Debug + Send + Sync + Unpin { it }
+}
+
+mod port_counters {
+    use crate::*;
+    fn get(it: &PortCounters, name: &str) -> Option<u64> { it.get(name) }
+    fn iter(it: &PortCounters) -> impl Iterator<Item = (&str, u64)> { it.iter() }
+    fn since(it: &PortCounters, earlier: &PortCounters) -> PortCounters { it.since(earlier) }
+    fn traits(it: PortCounters) -> impl Clone + Debug + Default + Eq + PartialEq + Send + Sync + Unpin { it }
 }
 
 mod port_state {

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::*;
 
 /// Runs `test` in a process of its own, with `SAFE_RDMA_SIM` set to `value`.
-fn with_variable(value: &str, test: impl FnOnce()) {
+pub fn with_variable(value: &str, test: impl FnOnce()) {
     if env::var("SAFE_RDMA_SIM").is_ok_and(|own| own == value) {
         return test();
     }

@@ -242,3 +242,12 @@ fn a_fake_of_the_users_own_can_make_any_kind_of_error() {
     assert_eq!((error.kind(), error.errno(), error.help()), (ErrorKind::ConnectionLost, None, None));
     assert!(!error.to_string().is_empty());
 }
+
+#[test]
+fn a_simulated_port_has_no_counters_and_says_when_it_is_gone() {
+    let two = Two::connectx();
+    let port = two.a.open().unwrap().port(1).unwrap();
+    assert_eq!(port.counters().unwrap().iter().count(), 0);
+    two.a.unplug();
+    says(&port.counters().unwrap_err(), ErrorKind::DeviceGone, &["counters"]);
+}

@@ -1,5 +1,6 @@
 //! What needs the guest's kernel: peers in other processes, pinned memory, and devices that go away.
 
+mod counters;
 mod deaths;
 #[cfg(feature = "tokio")]
 mod loss;
