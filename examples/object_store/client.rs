@@ -22,6 +22,8 @@ use crate::wire::{self, CHUNK, GREETING, MOST_OPEN, Page, Reply, Request};
 const WINDOW: usize = 8;
 /// How often an operation starts again on a new connection.
 const RESTARTS: usize = 3;
+/// The pause between tries to reach a server that has gone, and the least time that a try gets.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Client {
     address: String,
@@ -30,9 +32,9 @@ pub struct Client {
 }
 
 impl Client {
-    /// `patience` limits each request, and the wait for a server that has gone to come back.
+    /// `patience` limits connecting, each request, and the wait for a server that has gone to come back.
     pub async fn connect(address: &str, patience: Duration) -> Result<Self> {
-        let session = Session::connect(address, patience).await?.into();
+        let session = Session::connect(address, patience, patience).await?.into();
         Ok(Self { address: address.into(), patience, session })
     }
 
@@ -132,9 +134,10 @@ impl Client {
         let start = Instant::now();
         let mut session = self.session.lock().await;
         while Arc::ptr_eq(&session, &lost) {
-            match Session::connect(&self.address, self.patience).await {
+            let left = self.patience.saturating_sub(start.elapsed()).max(RECONNECT_PAUSE);
+            match Session::connect(&self.address, left, self.patience).await {
                 Ok(new) => *session = new,
-                Err(_) if start.elapsed() < self.patience => sleep(Duration::from_millis(100)).await,
+                Err(_) if start.elapsed() < self.patience => sleep(RECONNECT_PAUSE).await,
                 Err(error) => {
                     return Err(format!("the server went away, and has not come back: {error}").into());
                 }
@@ -173,8 +176,8 @@ pub struct Session {
 }
 
 impl Session {
-    async fn connect(address: &str, patience: Duration) -> Result<Arc<Self>> {
-        let connection = Connection::connect_with(address, &wire::options()).await?;
+    async fn connect(address: &str, within: Duration, patience: Duration) -> Result<Arc<Self>> {
+        let connection = Connection::connect_with(address, &wire::options().connect_timeout(within)).await?;
         if connection.private_data() != GREETING.as_bytes() {
             return Err(format!("what listens on {address} does not speak {GREETING}").into());
         }

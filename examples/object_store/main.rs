@@ -33,7 +33,7 @@ use common::{Failure, Result, cli};
 struct Options {
     #[command(subcommand)]
     command: Command,
-    /// Seconds that a client waits for a reply or a restart, and a server for a silent client
+    /// Seconds that a client waits for a connection, a reply or a restart, and a server for a silent client
     #[arg(long, global = true, default_value = "30", value_parser = cli::seconds)]
     timeout: Duration,
 }
@@ -93,7 +93,7 @@ async fn run(Options { command, timeout }: Options) -> Result<()> {
             let files = getrlimit(Resource::Nofile);
             setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
             let store = store::Store::new(&dir).map_err(cannot("serve", &dir))?;
-            let listener = Listener::bind_with(listen.trim(), &wire::options()).await?;
+            let listener = Listener::bind_with(listen.trim(), &wire::options().share_domain(true)).await?;
             writeln!(io::stdout(), "listening on {}", listener.local_addr())?;
             server::serve(listener, store, limits, timeout).await
         }
@@ -138,17 +138,18 @@ async fn get(client: &Client, name: &str, path: &Path) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
         found => (fs::canonicalize(path)?, Some(found.map_err(cannot("write", path))?.permissions())),
     };
+    let unwritable = |error: io::Error| cannot("write", path)(whose_disk("client", error.into()));
     let mode = permissions.clone().unwrap_or(Permissions::from_mode(0o666));
     let file = tempfile::Builder::new().permissions(mode).tempfile_in(target.parent().unwrap_or(&target));
-    let (file, bar) = (file.map_err(cannot("write", path))?, progress_bar()?);
+    let (file, bar) = (file.map_err(unwritable)?, progress_bar()?);
     let sink = |size, offset, chunk: &[u8]| {
         advance(&bar, size, offset);
-        file.as_file().write_all_at(chunk, offset).map_err(cannot("write", path))
+        file.as_file().write_all_at(chunk, offset).map_err(unwritable)
     };
-    file.as_file().set_len(client.get(name, sink).await?)?;
+    file.as_file().set_len(client.get(name, sink).await?).map_err(unwritable)?;
     permissions.into_iter().try_for_each(|permissions| file.as_file().set_permissions(permissions))?;
-    file.as_file().sync_all().map_err(cannot("write", path))?;
-    file.persist(target).map(drop).map_err(|failed| cannot("write", path)(failed.error))
+    file.as_file().sync_all().map_err(unwritable)?;
+    file.persist(target).map(drop).map_err(|failed| unwritable(failed.error))
 }
 
 async fn list(client: &Client) -> Result<()> {
@@ -182,6 +183,16 @@ fn advance(bar: &ProgressBar, size: u64, offset: u64) {
             state.set_len(size);
             state.set_pos(offset);
         });
+    }
+}
+
+/// A transfer has a disk at each end, so an error about a full one says that it is `owner`'s.
+fn whose_disk(owner: &str, error: Failure) -> Failure {
+    match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+            format!("the {owner}'s disk is full: {error}").into()
+        }
+        _ => error,
     }
 }
 

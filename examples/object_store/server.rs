@@ -12,7 +12,7 @@ use safe_rdma::net::Incoming;
 use safe_rdma::tokio::{Connection, Listener};
 use safe_rdma::{Buffer, BufferPool, ErrorKind, MemoryOptions, ProtectionDomain, Rejected, RemoteSlice};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{error::Elapsed, timeout};
+use tokio::time::{error::Elapsed, sleep, timeout};
 
 use crate::common::Result;
 use crate::store::{Object, Store, Upload};
@@ -20,6 +20,10 @@ use crate::wire::{self, CHUNK, GREETING, MOST_OPEN, Reply, Request};
 
 /// How many requests of one connection are served at once, and so how many buffers it can use.
 const SHARE: usize = 4;
+/// How often to drop the pools of devices that have been removed, whose removal waits for that.
+const REMOVAL_CHECK: Duration = Duration::from_secs(1);
+/// The pause after a request could not be taken, so that a lasting failure does not use up a processor.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Limits {
@@ -31,13 +35,23 @@ pub struct Limits {
     buffers: u16,
 }
 
-/// By the name of the device.
-type Pools = HashMap<String, (Arc<ProtectionDomain<'static>>, BufferPool)>;
+/// The listener's domain for each device, with the pool that is in it.
+type Pools = Vec<(Arc<ProtectionDomain<'static>>, BufferPool)>;
 
 pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: Duration) -> Result<()> {
     let (store, mut pools, mut sessions) = (Arc::new(store), Pools::new(), JoinSet::new());
     loop {
-        let request = listener.next_request().await?;
+        pools.retain(|(domain, _)| !domain.context().is_removed());
+        let request = match timeout(REMOVAL_CHECK, listener.next_request()).await {
+            Ok(Ok(request)) => request,
+            Ok(Err(error)) if error.kind() == ErrorKind::DeviceGone => return Err(error.into()),
+            Ok(Err(error)) => {
+                eprintln!("{error}");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+            Err(_elapsed) => continue,
+        };
         while sessions.try_join_next().is_some() {}
         let peer = request.peer_addr();
         let report = move |error| eprintln!("{peer}: {error}");
@@ -46,9 +60,9 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
                 let _ = request.reject(brief(&reason.to_string()).as_bytes());
                 report(reason);
             }
-            Ok((domain, pool)) => {
+            Ok(pool) => {
                 let store = Arc::clone(&store);
-                let accepted = request.with_options(wire::options().domain(domain)).accept();
+                let accepted = request.accept();
                 let session = async move {
                     let connection = Connection::from_blocking(accepted?)?;
                     let session = Session {
@@ -72,28 +86,22 @@ fn brief(reason: &str) -> String {
     reason.chars().take_while(|&c| c != '\n').filter(char::is_ascii).take(Incoming::MAX_REJECT_DATA).collect()
 }
 
-/// The domain and the pool for `request`, or why it is refused.
-fn admit(
-    request: &Incoming,
-    connections: usize,
-    limits: &Limits,
-    pools: &mut Pools,
-) -> Result<(Arc<ProtectionDomain<'static>>, BufferPool)> {
+/// The pool for `request`, or why it is refused.
+fn admit(request: &Incoming, connections: usize, limits: &Limits, pools: &mut Pools) -> Result<BufferPool> {
     if request.private_data() != GREETING.as_bytes() {
         return Err(format!("this server speaks only {GREETING}").into());
     }
     if connections >= limits.max_connections.into() {
         return Err(format!("the server is at its limit of {connections} connections").into());
     }
-    let context = request.context()?;
-    let device = context.name().to_owned();
-    if !pools.contains_key(&device) {
-        let domain = Arc::new(ProtectionDomain::new(context)?);
-        let aligned = MemoryOptions::new().alignment(4096);
-        let pool = BufferPool::with_options(&domain, limits.buffers.into(), CHUNK, &aligned)?;
-        pools.insert(device.clone(), (domain, pool));
+    let domain = request.domain()?;
+    if let Some((_, pool)) = pools.iter().find(|(known, _)| Arc::ptr_eq(known, &domain)) {
+        return Ok(pool.clone());
     }
-    Ok(pools[&device].clone())
+    let aligned = MemoryOptions::new().alignment(4096);
+    let pool = BufferPool::with_options(&domain, limits.buffers.into(), CHUNK, &aligned)?;
+    pools.push((domain, pool.clone()));
+    Ok(pool)
 }
 
 #[derive(Clone)]
@@ -122,7 +130,7 @@ impl Session {
                     Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
                     message => message?,
                 },
-                () = tokio::time::sleep(self.patience), if tasks.is_empty() => return Ok(()),
+                () = sleep(self.patience), if tasks.is_empty() => return Ok(()),
             };
             let ((id, request), loan) = (wire::decode(&message)?, message.loan());
             drop(message);
@@ -234,7 +242,7 @@ impl Session {
 }
 
 async fn disk<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    spawn_blocking(work).await?
+    spawn_blocking(work).await?.map_err(|error| crate::whose_disk("server", error))
 }
 
 /// Waits for an RDMA read or write. It holds a shared buffer and needs only the client's adapter, so

@@ -1,13 +1,14 @@
 //! A server to test against, and ways to talk to it.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, geteuid, kill_process, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, geteuid, getrlimit, kill_process, prlimit, setrlimit};
 use tempfile::TempDir;
 
 use crate::client::{Client, Session};
@@ -22,12 +23,31 @@ pub fn workspace() -> TempDir {
     ONCE.call_once(|| {
         setrlimit(Resource::Memlock, Rlimit { current: Some(8 << 20), maximum: Some(8 << 20) }).unwrap();
         if geteuid().is_root() {
+            // Root stays the saved user, for `as_root`. A program that is started loses it.
             // SAFETY: these calls touch no memory.
-            assert_eq!(unsafe { (libc::setgid(1000), libc::setuid(1000)) }, (0, 0));
+            assert_eq!(unsafe { (libc::setgid(1000), libc::setresuid(1000, 1000, 0)) }, (0, 0));
         }
     });
     assert!(fs::read_to_string("/proc/self/status").unwrap().contains("CapEff:\t0000000000000000"));
     TempDir::new().unwrap()
+}
+
+/// Runs `script`, which changes the guest, as root.
+#[track_caller]
+pub fn as_root(script: &str) {
+    assert!(
+        std::env::var("RDMA_LAB_GUEST").is_ok_and(|value| value == "1"),
+        "this test needs rdma-lab's guest"
+    );
+    let mut command = Command::new("sh");
+    // SAFETY: the call touches no memory, and is safe after a fork.
+    let become_root = || match unsafe { libc::setresuid(0, 0, 0) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    };
+    // SAFETY: the closure makes only that call.
+    let output = unsafe { command.pre_exec(become_root) }.args(["-ec", script]).output().unwrap();
+    assert!(output.status.success() || thread::panicking(), "{script}: {output:?}");
 }
 
 pub struct Server {
@@ -63,6 +83,16 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Sets how many descriptors it may have, and returns the limit before.
+    pub fn limit_descriptors(&self, most: u64) -> u64 {
+        let limit = Rlimit { current: Some(most), ..getrlimit(Resource::Nofile) };
+        prlimit(Some(Pid::from_child(&self.process)), Resource::Nofile, limit).unwrap().current.unwrap()
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count() as u64
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -14,4 +14,5 @@ mod commands;
 mod crashes;
 mod fixture;
 mod formats;
+mod hosts;
 mod peers;
