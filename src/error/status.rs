@@ -26,6 +26,11 @@ open_enum! {
     }
 }
 
+/// These texts reach programs with queue pairs of their own and programs with connections, so each must
+/// serve both.
+const LARGER_RECEIVES: &str = "post receive buffers as large as the largest message that the peer sends; \
+                               a connection's are as large as its `Options::message_size`";
+
 impl Status {
     #[inline]
     pub(crate) fn from_code(code: u32) -> Self {
@@ -40,20 +45,19 @@ impl Status {
     /// The cause, and what to do about it.
     fn explanation(self) -> (&'static str, Option<&'static str>) {
         match self {
-            Self::LOCAL_LENGTH => (
-                "the message is longer than the buffer posted for it",
-                Some("post receive buffers as large as the largest message that the peer sends"),
-            ),
+            Self::LOCAL_LENGTH => {
+                ("the message is longer than the buffer posted for it", Some(LARGER_RECEIVES))
+            }
             Self::LOCAL_OPERATION => (
                 "the adapter could not carry it out; on Soft-RoCE, a receive says this when its buffer is too short",
-                Some("post receive buffers as large as the largest message that the peer sends"),
+                Some(LARGER_RECEIVES),
             ),
             Self::LOCAL_PROTECTION => ("the adapter may not use the local memory", None),
             Self::FLUSHED => (
                 "the queue pair had stopped, with no failed request on this side",
                 Some(
                     "it was disconnected, its link went down, or the peer broke it with a bad key or request: \
-                     see `QueuePair::explain` and the peer's errors",
+                     see the peer's errors, and `explain` on the connection or the queue pair",
                 ),
             ),
             Self::WINDOW_BIND => ("the memory window could not be bound", None),
@@ -63,17 +67,22 @@ impl Status {
                 "the peer refused it: either its queue pair does not allow this operation, or the message does \
                  not fit its path MTU or its receive buffer",
                 Some(
-                    "check that the peer enables remote access on its queue pair, and that both ends use one MTU",
+                    "check that the message is no longer than the peer takes, that both ends use one MTU, and that a \
+                     peer which sets up its own queue pair enables remote access on it",
                 ),
             ),
             Self::REMOTE_ACCESS => (
                 "the peer refused the remote key: it is wrong or revoked, does not cover the range, or does not \
                  allow this access",
-                Some("keep the memory exposed, with the access needed, until the request has completed"),
+                Some(
+                    "the peer must keep the memory exposed or lent, with the access needed, until the request has completed",
+                ),
             ),
             Self::REMOTE_OPERATION => (
                 "the peer could not carry it out; probably its receive buffer is too short",
-                Some("the peer must post receive buffers as large as the largest message"),
+                Some(
+                    "the peer must post receive buffers as large as the largest message; if it is a connection, raise its `Options::message_size`",
+                ),
             ),
             Self::RETRY_EXCEEDED | Self::RESPONSE_TIMEOUT => (
                 "the peer did not answer: it has died, closed its queue pair or cannot be reached",

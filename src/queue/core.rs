@@ -140,7 +140,7 @@ impl PairCore {
         let cause = format!("the provider failed without saying what was posted ({error})");
         Error::new(ErrorKind::Broken, Action::Post, cause)
             .with_errno(error.raw_os_error())
-            .with_help("the queue pair has stopped; `close` gives its buffers back")
+            .with_help(super::refusal::AFTER_A_BROKEN_POST)
     }
 
     /// Destroys the queue pair, and gives back what its halves still had.

@@ -4,6 +4,9 @@
 use crate::completion::Completion;
 use crate::error::{Action, Error, ErrorKind, Rejected};
 
+/// A connection passes this on too, and its `close` returns no buffers.
+pub(super) const AFTER_A_BROKEN_POST: &str = "close the queue pair, or its connection, and make a new one; a queue pair's `close` gives its buffers back";
+
 #[cold]
 pub(super) fn untaken() -> Error {
     Error::new(ErrorKind::InUse, Action::Post, "the queue is full of results that the program has not taken")
@@ -13,7 +16,7 @@ pub(super) fn untaken() -> Error {
 #[cold]
 pub(super) fn poisoned() -> Error {
     Error::new(ErrorKind::Broken, Action::Post, "an earlier post failed in a way that stopped the queue pair")
-        .with_help("`close` gives its buffers back")
+        .with_help(AFTER_A_BROKEN_POST)
 }
 
 #[cold]

@@ -8,6 +8,7 @@ mod connections;
 mod environment;
 mod fabrics;
 mod faults;
+mod help;
 mod listeners;
 mod manual;
 mod profiles;

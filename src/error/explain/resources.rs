@@ -68,7 +68,7 @@ pub(crate) fn call(host: &Host, device: &str, action: Action, error: &io::Error)
     let known = match errno {
         Some(libc::ENOMEM) if action == Action::Post => Some(
             Error::new(ErrorKind::OutOfResources, operation, format!("{device} says that its queue is full"))
-                .with_help("hand in completions first; requests posted through `as_raw` take room too"),
+                .with_help("let requests in flight finish first; on a queue pair of your own, those posted through `as_raw` take room too"),
         ),
         Some(libc::ENOMEM | libc::EPERM) if action.pins_a_queue() => {
             let process = host.process();
@@ -185,7 +185,7 @@ pub(super) fn descriptors(operation: &str, error: &io::Error) -> Option<Error> {
     let (cause, help) = match error.raw_os_error()? {
         libc::EMFILE => (
             "the process is out of file descriptors",
-            "raise `ulimit -n` (LimitNOFILE= in a systemd unit), or let queue pairs share a completion queue",
+            "raise `ulimit -n` (LimitNOFILE= in a systemd unit), or let connections or queue pairs share a completion queue",
         ),
         libc::ENFILE => ("the host is out of file descriptors", "raise `sysctl fs.file-max`"),
         _ => return None,
