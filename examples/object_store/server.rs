@@ -4,6 +4,7 @@
 //! program has to act. That is why a stalled client cannot keep one.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -20,8 +21,8 @@ use crate::wire::{self, CHUNK, GREETING, MOST_OPEN, Reply, Request};
 
 /// How many requests of one connection are served at once, and so how many buffers it can use.
 const SHARE: usize = 4;
-/// How often to drop the pools of devices that have been removed, whose removal waits for that.
-const REMOVAL_CHECK: Duration = Duration::from_secs(1);
+/// How often to look for devices that have been removed.
+const REMOVAL_CHECK: Duration = Duration::from_secs(3);
 /// The pause after a request could not be taken, so that a lasting failure does not use up a processor.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -41,16 +42,19 @@ type Pools = Vec<(Arc<ProtectionDomain<'static>>, BufferPool)>;
 pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: Duration) -> Result<()> {
     let (store, mut pools, mut sessions) = (Arc::new(store), Pools::new(), JoinSet::new());
     loop {
-        pools.retain(|(domain, _)| !domain.context().is_removed());
-        let request = match timeout(REMOVAL_CHECK, listener.next_request()).await {
-            Ok(Ok(request)) => request,
-            Ok(Err(error)) if error.kind() == ErrorKind::DeviceGone => return Err(error.into()),
-            Ok(Err(error)) => {
+        let request = tokio::select! {
+            biased;
+            never = drop_removed(&mut pools) => match never {},
+            request = listener.next_request() => request,
+        };
+        let request = match request {
+            Ok(request) => request,
+            Err(error) if error.kind() == ErrorKind::DeviceGone => return Err(error.into()),
+            Err(error) => {
                 eprintln!("{error}");
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             }
-            Err(_elapsed) => continue,
         };
         while sessions.try_join_next().is_some() {}
         let peer = request.peer_addr();
@@ -78,6 +82,14 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
                 sessions.spawn(async move { session.await.unwrap_or_else(report) });
             }
         }
+    }
+}
+
+/// Keeps dropping the pools of devices that have been removed, whose removal waits for that.
+async fn drop_removed(pools: &mut Pools) -> Infallible {
+    loop {
+        pools.retain(|(domain, _)| !domain.context().is_removed());
+        sleep(REMOVAL_CHECK).await;
     }
 }
 

@@ -146,7 +146,9 @@ impl CmId {
         let deadline = Deadline::after(timeout);
         loop {
             let mut accepting = lock(&self.channel().0.accepting);
-            accepting.check(self.channel());
+            if !self.has_device() {
+                accepting.check(self.channel());
+            }
             match self.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
                 Some(CmEventKind::Request(mut request)) => {
                     request.id_mut().move_to(&EventChannel::of_backend(self.backend().clone())?)?;

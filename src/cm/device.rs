@@ -52,6 +52,11 @@ impl CmId {
         })
     }
 
+    pub(super) fn has_device(&self) -> bool {
+        // SAFETY: `locked` gives a live id.
+        self.locked(|id| unsafe { !(*id).verbs.is_null() })
+    }
+
     /// Whether `other` is `own`, this id's device. Names cannot tell: they change, and are used again.
     pub(super) fn is_on(&self, own: &IdDevice, other: &Device) -> bool {
         if !self.backend().is_same(other.backend()) {
@@ -130,7 +135,7 @@ impl EventChannel {
     }
 }
 
-/// Notices removals for a listener. One on a wildcard address gets no event for them, and may by then
+/// Notices removals for a listener on a wildcard address, which gets no event for them, and may by then
 /// have no id left on the device.
 #[derive(Default)]
 pub(super) struct RemovalWatch {

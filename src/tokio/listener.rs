@@ -74,11 +74,13 @@ impl Listener {
     /// Those of [`net::Listener::next_request`], but for its timeout.
     pub async fn next_request(&self) -> Result<Incoming> {
         loop {
-            let ready = tokio::time::timeout(PRESENCE_CHECK, self.0.readable()).await.ok();
-            let ready = ready.transpose().map_err(|error| Error::os("accept a connection", &error))?;
-            match self.0.get_ref().0.poll_request(Deadline::after(Duration::ZERO))? {
-                Some(request) => return Ok(request),
-                None => ready.into_iter().for_each(|mut guard| guard.clear_ready()),
+            tokio::task::coop::consume_budget().await;
+            // Looking before the wait lets a caller with a short timeout notice a removed device too.
+            if let Some(request) = self.0.get_ref().0.poll_request(Deadline::after(Duration::ZERO))? {
+                return Ok(request);
+            }
+            if let Ok(ready) = tokio::time::timeout(PRESENCE_CHECK, self.0.readable()).await {
+                ready.map_err(|error| Error::os("accept a connection", &error))?.clear_ready();
             }
         }
     }
