@@ -65,7 +65,7 @@ impl Listener {
     /// use safe_rdma::net::{Listener, Options};
     ///
     /// let listener = Listener::bind_with("192.0.2.1:0", &Options::new().share_domain(true))?;
-    /// let for_every_connection = BufferPool::new(&listener.domain()?, 16, 4096)?;
+    /// let for_every_connection = BufferPool::new(listener.domain()?, 16, 4096)?;
     /// # Ok::<(), safe_rdma::Error>(())
     /// ```
     ///

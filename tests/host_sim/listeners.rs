@@ -56,7 +56,7 @@ fn by_default_each_connection_has_its_own_domain() {
 fn a_pool_from_before_the_first_request_serves_every_connection() {
     let two = Two::connectx();
     let listener = Listener::bind_with((two.b.address(), 0), &Options::new().share_domain(true)).unwrap();
-    let pool = BufferPool::new(&listener.domain().unwrap(), 1, 8).unwrap();
+    let pool = BufferPool::new(listener.domain().unwrap(), 1, 8).unwrap();
     for _ in 0..2 {
         let (client, server) = join(&listener, &two.b);
         let mut buffer = pool.try_take().unwrap();
