@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use once_cell::sync::OnceCell;
 
+use super::engine::SUPERVISION;
 use super::link::{Link, Timeout};
 use super::neighbours;
 use crate::error::Result;
@@ -101,6 +102,9 @@ impl Link {
                 handover.get_or_insert_with(|| Handover(self));
                 self.sleep(&sleeper, &waker, deadline.left());
             } else {
+                if self.spin > SUPERVISION {
+                    self.engine().drive();
+                }
                 thread::yield_now();
             }
         }
@@ -117,7 +121,8 @@ impl Link {
             return self.engine().standby.retain(|other| !other.will_wake(waker));
         }
         engine.arm(&self.notifier, waker);
-        let timeout = engine.tick().min(timeout);
+        let timeout = engine.drive().min(timeout);
+        engine.set_driver(waker);
         if engine.later.may_call_back() {
             return;
         }

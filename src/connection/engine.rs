@@ -16,10 +16,13 @@ use crate::memory::RemoteSlice;
 use crate::protocol::{Action, Protocol, Request, Work};
 use crate::queue::{Done, QueuePair};
 use crate::request::{Message, Write};
+use crate::support::Deadline;
 
 /// The tags of requests that have no slot: the protocol's own, and messages that nobody waits for.
 pub(super) const CONTROL: u64 = u64::MAX;
 pub(super) const DETACHED: u64 = u64::MAX - 1;
+/// How long a woken caller may hold up those behind it, at least.
+pub(super) const SUPERVISION: Duration = Duration::from_millis(100);
 
 /// A result, or what stands in its way.
 pub(crate) type Attempt<T> = std::result::Result<T, Blocked>;
@@ -60,8 +63,10 @@ pub(crate) struct Engine {
     /// For blocking calls: whether a thread sleeps on the descriptors, and who would take over.
     pub(super) watched: bool,
     pub(super) standby: Vec<Waker>,
-    /// For async calls: the task that sleeps on the descriptors.
+    /// The task or the thread that last slept on the descriptors.
     driver: Option<Waker>,
+    /// When that next looks for callers that were woken and have not come; `None` while there are none.
+    next_supervision: Option<Deadline>,
 }
 
 impl Engine {
@@ -88,6 +93,7 @@ impl Engine {
             watched: false,
             standby: Vec::new(),
             driver: None,
+            next_supervision: None,
         }
     }
 
@@ -100,7 +106,6 @@ impl Engine {
         self.take_completions();
         if self.protocol.tick(now) && !self.is_over() {
             self.fail_if(self.message_pool.domain.context().core.check_present(""));
-            self.lines.pass_over_all(&mut self.later);
         }
         self.act();
         self.protocol.next_timer().map_or(Duration::MAX, |time| time.saturating_duration_since(now))
@@ -117,7 +122,7 @@ impl Engine {
 
     /// Does what the protocol asks for, and wakes whoever can then go on.
     pub(super) fn act(&mut self) {
-        while let Some(action) = self.protocol.next_action(self.lines.waiting())
+        while let Some(action) = self.protocol.next_action(self.lines.next_work(&self.protocol))
             && let Some(pair) = &mut self.pair
         {
             // A request counts as posted even if that fails, since the queue pair may give a result for it.
@@ -171,8 +176,10 @@ impl Engine {
     /// Destroys the queue pair and ends every request and loan. Messages that have arrived stay.
     pub(crate) fn end(&mut self, error: Error) {
         let Some(pair) = self.pair.take() else { return };
-        // An adapter that refuses leaks the buffers, and their requests report `error`.
-        pair.close().into_iter().flatten().for_each(|done| self.completed(done));
+        // An adapter that refuses leaks the buffers that it still has, and their requests report `error`.
+        let mut results = Vec::new();
+        let _ = pair.close_into(&mut results);
+        results.into_iter().for_each(|done| self.completed(done));
         // The peer's request to disconnect, if that came first, is answered too.
         if let Some(id) = self.id.take() {
             let _ = id.disconnect();
@@ -233,15 +240,14 @@ impl Engine {
         }
     }
 
-    /// Has `waker` woken when the connection's phase changes.
-    #[cfg(feature = "tokio")]
+    /// Has `waker` woken when the connection's phase changes, or it has a new timer.
     pub(crate) fn set_driver(&mut self, waker: &Waker) {
         self.later.replace(&mut self.driver, waker);
     }
 
     /// `Ok` once `work` can start, or with an error if it never will.
     pub(super) fn admit(&self, work: Work, operation: &'static str) -> Attempt<Result<()>> {
-        match self.protocol.obstacle(work, self.lines.waiting()) {
+        match self.protocol.obstacle(work) {
             Some(reason) => Err(Blocked::by(reason)),
             None => Ok(self.protocol.refusal(work, operation).map_or(Ok(()), Err)),
         }
@@ -249,13 +255,15 @@ impl Engine {
 
     /// What the first caller in `line` waits for, as far as can be told without trying.
     pub(super) fn obstacle(&self, line: Line) -> Option<&'static str> {
-        let has_bytes = !self.inbox.is_empty() || !self.spill.is_empty() || self.stopped_reading;
         match line {
-            Line::Receive | Line::End if self.protocol.has_heard_all() => None,
-            Line::Receive => (!has_bytes).then_some("the peer is alive, but has sent nothing"),
+            Line::Receive | Line::StreamRead | Line::End if self.protocol.has_heard_all() => None,
+            Line::StreamRead if !self.spill.is_empty() || self.stopped_reading => None,
+            Line::Receive | Line::StreamRead => {
+                self.inbox.is_empty().then_some("the peer is alive, but has sent nothing")
+            }
             Line::End => Some("it is open"),
             Line::StreamWrite if !self.inbox.is_empty() && self.spill.len() < MOST_SPILLED => None,
-            _ => self.protocol.obstacle(line.work()?, self.lines.waiting()),
+            _ => self.protocol.obstacle(line.work()?),
         }
     }
 
@@ -267,7 +275,24 @@ impl Engine {
 
     /// Wakes the callers whose turn has come.
     pub(super) fn wake_next(&mut self) {
-        let next = self.lines.next(self.protocol.completions(), |line| self.obstacle(line).is_none());
-        next.into_iter().flatten().for_each(|line| self.lines.call(line, &mut self.later));
+        for line in
+            self.lines.next(&self.protocol, |line| self.obstacle(line).is_none()).into_iter().flatten()
+        {
+            self.lines.call(line, &mut self.later);
+            if self.next_supervision.is_none() {
+                self.later.wake(self.driver.take());
+            }
+        }
+    }
+
+    /// A [`tick`](Self::tick) by whoever sleeps on the descriptors, who also sees to it that woken callers come.
+    /// Other callers do not: on a busy runtime, that they run says nothing about the woken one.
+    pub(crate) fn drive(&mut self) -> Duration {
+        let due = self.tick();
+        if self.next_supervision.is_none_or(Deadline::passed) {
+            self.next_supervision =
+                self.lines.supervise(&mut self.later).then(|| Deadline::after(SUPERVISION));
+        }
+        self.next_supervision.map_or(due, |next| next.left().min(due))
     }
 }

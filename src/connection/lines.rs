@@ -1,18 +1,21 @@
 //! Callers that wait for their turn. Each kind has a line, in order of arrival.
 //!
 //! Only the first of a line is woken, and only once it can go on. When it has gone, so is the next. So a caller
-//! is polled a few times, however many wait.
+//! is polled a few times, however many wait. Requests are posted in order of arrival across the lines too, except
+//! that one which waits for the peer's program is passed.
 
 use std::collections::VecDeque;
 use std::task::Waker;
 
 use super::lock::Later;
-use crate::protocol::{Waiting, Work};
+use crate::protocol::{Protocol, Work};
 
 /// What a caller waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Line {
     Receive,
+    /// As `Receive`, but a stream also has the bytes that its writes took in.
+    StreamRead,
     Message,
     /// As `Message`, but a stream takes in what arrives meanwhile.
     StreamWrite,
@@ -27,7 +30,7 @@ pub(crate) enum Line {
 
 /// The lines in each of these want the same things, so one caller of them all is woken at a time.
 const RIVALS: [&[Line]; 4] = [
-    &[Line::Receive],
+    &[Line::Receive, Line::StreamRead],
     &[Line::Message, Line::StreamWrite, Line::Loan, Line::Write, Line::Read],
     &[Line::Delivery],
     &[Line::End],
@@ -48,8 +51,13 @@ impl Line {
             Self::Loan => Some(Work::Loan),
             Self::Write => Some(Work::Write),
             Self::Read => Some(Work::Read),
-            Self::Receive | Self::Delivery | Self::End => None,
+            Self::Receive | Self::StreamRead | Self::Delivery | Self::End => None,
         }
+    }
+
+    /// Whether later callers in its rivals' lines stay behind its first, so that requests are posted in order.
+    fn keeps_order(self, protocol: &Protocol) -> bool {
+        self.work().is_some_and(|work| !protocol.is_short(work))
     }
 }
 
@@ -60,12 +68,14 @@ struct Waiter {
     completions: u64,
     /// Whether it has been woken, and has not come yet.
     called: bool,
+    /// Whether that was so at the last [`supervise`](Lines::supervise) already.
+    late: bool,
 }
 
 /// Invariant: each line is sorted by ticket.
 #[derive(Default)]
 pub(super) struct Lines {
-    lines: [VecDeque<Waiter>; 8],
+    lines: [VecDeque<Waiter>; 9],
     tickets: u64,
 }
 
@@ -74,49 +84,40 @@ impl Lines {
         self.lines[line as usize].len()
     }
 
-    pub(super) fn waiting(&self) -> Waiting {
-        let waits = |line| self.len(line) > 0;
-        let message = waits(Line::Message) || waits(Line::StreamWrite);
-        Waiting { message, loan: waits(Line::Loan), write: waits(Line::Write), read: waits(Line::Read) }
-    }
-
     fn first(&self, line: Line) -> Option<&Waiter> {
         self.lines[line as usize].front()
     }
 
+    /// Of the rivals of `line` that `counts` accepts, the one whose first caller came earliest.
+    fn earliest(&self, line: Line, counts: impl Fn(Line, &Waiter) -> bool) -> Option<(Line, &Waiter)> {
+        let firsts = line.rivals().iter().filter_map(|&rival| Some((rival, self.first(rival)?)));
+        firsts.filter(|&(rival, first)| counts(rival, first)).min_by_key(|(_, first)| first.ticket)
+    }
+
+    /// The work that is to be posted next, if any waits.
+    pub(super) fn next_work(&self, protocol: &Protocol) -> Option<Work> {
+        self.earliest(Line::Write, |rival, _| rival.keeps_order(protocol))?.0.work()
+    }
+
     /// Whether the caller with `ticket`, or a newcomer, has nobody to let go first.
-    ///
-    /// A task never waits for itself: it may hold an earlier future that it does not poll.
-    pub(super) fn is_next(
-        &mut self,
-        line: Line,
-        ticket: Option<u64>,
-        waker: &Waker,
-        later: &mut Later,
-    ) -> bool {
-        for &rival in line.rivals() {
-            let is_ahead = |first: &&Waiter| {
-                ticket.is_none_or(|ticket| first.ticket < ticket) && (rival == line || first.called)
-            };
-            match self.first(rival).filter(is_ahead).map(|first| first.waker.will_wake(waker)) {
-                Some(false) => return false,
-                Some(true) => self.pass_over(rival, later),
-                None => {}
+    pub(super) fn is_next(&self, line: Line, ticket: Option<u64>, protocol: &Protocol) -> bool {
+        let ahead =
+            self.earliest(line, |rival, first| rival == line || first.called || rival.keeps_order(protocol));
+        ahead.is_none_or(|(_, first)| ticket.is_some_and(|ticket| ticket <= first.ticket))
+    }
+
+    /// Empties each line whose first has not come since before the last call of this: its future may be kept, and
+    /// never polled. Those who do come get their places again by their tickets. Tells whether to look again.
+    pub(super) fn supervise(&mut self, later: &mut Later) -> bool {
+        let mut any_called = false;
+        for line in &mut self.lines {
+            let Some(first) = line.front_mut().filter(|first| first.called) else { continue };
+            any_called = true;
+            if std::mem::replace(&mut first.late, true) {
+                later.wake(line.drain(..).map(|waiter| waiter.waker));
             }
         }
-        true
-    }
-
-    /// Takes the first of a line out if it has been called. Should it come, its ticket gives it its place again.
-    fn pass_over(&mut self, line: Line, later: &mut Later) {
-        if self.first(line).is_some_and(|first| first.called) {
-            later.forget(self.lines[line as usize].pop_front().map(|first| first.waker));
-        }
-    }
-
-    /// Stops waiting for callers that were woken and have not come.
-    pub(super) fn pass_over_all(&mut self, later: &mut Later) {
-        Line::all().for_each(|line| self.pass_over(line, later));
+        any_called
     }
 
     /// Gives a caller a ticket unless it has one, and has it woken in its turn.
@@ -133,14 +134,15 @@ impl Lines {
         match line.binary_search_by_key(&ticket, |waiter| waiter.ticket) {
             Ok(index) => {
                 let waiter = &mut line[index];
-                (waiter.completions, waiter.called) = (completions, false);
+                (waiter.completions, waiter.called, waiter.late) = (completions, false, false);
                 if !waiter.waker.will_wake(waker) {
                     later.forget(Some(std::mem::replace(&mut waiter.waker, waker.clone())));
                 }
             }
-            Err(index) => {
-                line.insert(index, Waiter { ticket, waker: waker.clone(), completions, called: false })
-            }
+            Err(index) => line.insert(
+                index,
+                Waiter { ticket, waker: waker.clone(), completions, called: false, late: false },
+            ),
         }
     }
 
@@ -150,15 +152,16 @@ impl Lines {
         later.forget(index.and_then(|index| line.remove(index)).map(|waiter| waiter.waker));
     }
 
-    /// In each set of rivals where nobody has been called: the line whose first came earliest, of those that can go.
-    pub(super) fn next(&self, completions: u64, can_go: impl Fn(Line) -> bool) -> [Option<Line>; 4] {
+    /// In each set of rivals where nobody has been called: the line whose first is next, if that can go.
+    pub(super) fn next(&self, protocol: &Protocol, can_go: impl Fn(Line) -> bool) -> [Option<Line>; 4] {
         RIVALS.map(|rivals| {
-            let firsts = || rivals.iter().filter_map(|&line| Some((line, self.first(line)?)));
-            if firsts().any(|(_, first)| first.called) {
+            if self.earliest(rivals[0], |_, first| first.called).is_some() {
                 return None;
             }
-            let ready = firsts().filter(|&(line, first)| completions >= first.completions && can_go(line));
-            ready.min_by_key(|(_, first)| first.ticket).map(|(line, _)| line)
+            let is_ready = |line, first: &Waiter| protocol.completions() >= first.completions && can_go(line);
+            let next =
+                self.earliest(rivals[0], |line, first| line.keeps_order(protocol) || is_ready(line, first));
+            next.filter(|&(line, first)| is_ready(line, first)).map(|(line, _)| line)
         })
     }
 

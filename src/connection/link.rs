@@ -91,7 +91,7 @@ impl<L: AsRef<Link>> Place<L> {
     ) -> Attempt<T> {
         let (engine, line) = (&mut *self.link.as_ref().engine(), self.line);
         let outcome = try_twice(engine, |engine| {
-            if engine.lines.is_next(line, self.ticket, waker, &mut engine.later) {
+            if engine.lines.is_next(line, self.ticket, &engine.protocol) {
                 return attempt(engine);
             }
             Err(Blocked::by(engine.obstacle(line).unwrap_or("earlier calls have not finished")))

@@ -104,6 +104,11 @@ impl Drop for Locked<'_> {
         if engine.later.0.is_empty() {
             return;
         }
+        if !engine.watched && engine.later.may_call_back() {
+            // This thread may be away for long, so another one sleeps on the descriptors.
+            let successor = engine.standby.pop();
+            engine.later.wake(successor);
+        }
         let spare = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_else(Later::new);
         let mut later = mem::replace(&mut engine.later, spare);
         drop(engine);

@@ -86,7 +86,7 @@ impl Link {
         }
         for line in Line::all().filter(|&line| engine.lines.len(line) > 0) {
             let goal = match line {
-                Line::Receive => "to receive",
+                Line::Receive | Line::StreamRead => "to receive",
                 Line::Message | Line::StreamWrite => "to send",
                 Line::Loan => "to lend",
                 Line::Write => "to write",

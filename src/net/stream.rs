@@ -116,7 +116,7 @@ impl io::Read for &Stream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.read_timeout()?.unwrap_or(Duration::MAX));
         Ok(link.block(timeout, |timeout| {
-            link.until(timeout, "read from the stream", Line::Receive, |engine| engine.read_stream(out))
+            link.until(timeout, "read from the stream", Line::StreamRead, |engine| engine.read_stream(out))
         })??)
     }
 }

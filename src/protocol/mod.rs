@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use self::loans::Loans;
 pub(crate) use self::receiving::Arrival;
 use self::sending::Flight;
-pub(crate) use self::sending::{RESERVED, Request, Waiting, Work};
+pub(crate) use self::sending::{RESERVED, Request, Work};
 use self::wire::{Credits, Greeting, Kind};
 use crate::error::{Error, ErrorKind};
 
@@ -182,9 +182,10 @@ impl Protocol {
         }
     }
 
-    pub(crate) fn next_action(&self, waiting: Waiting) -> Option<Action> {
+    /// `next` is the program's work that is first in turn, if any waits.
+    pub(crate) fn next_action(&self, next: Option<Work>) -> Option<Action> {
         match &self.phase {
-            Phase::Open => self.next_request(waiting),
+            Phase::Open => self.next_request(next),
             Phase::Draining(_) if self.flight.transfers == 0 => Some(Action::End(self.peer_left())),
             Phase::Failing(error) => Some(Action::End(error.clone())),
             _ => None,

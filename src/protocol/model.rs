@@ -37,9 +37,9 @@ struct End {
 }
 
 impl End {
-    fn waiting(&self) -> Waiting {
-        let [message, loan, write, read] = WORKS.map(|work| self.calls.contains(&work));
-        Waiting { message, loan, write, read }
+    /// The index of the call that is first in turn.
+    fn next(&self) -> Option<usize> {
+        self.calls.iter().position(|&work| !self.protocol.is_short(work))
     }
 
     fn post(&mut self, request: Request, send: Option<(u32, Vec<u8>)>, invalidates: Option<RemoteSlice>) {
@@ -67,7 +67,7 @@ impl End {
     }
 
     fn act(&mut self) {
-        while let Some(action) = self.protocol.next_action(self.waiting()) {
+        while let Some(action) = self.protocol.next_action(self.next().map(|index| self.calls[index])) {
             match action {
                 Action::Send(kind) => self.send(kind, None),
                 Action::Probe => self.post_plainly(Request::Control, None),
@@ -80,10 +80,10 @@ impl End {
         }
     }
 
-    /// Lets the oldest call go that can, and tells which that was.
+    /// Lets the next call go if it can, and tells which that was.
     fn call(&mut self, random: &mut Rng) -> Option<Work> {
-        let can_go = |&work: &Work| self.protocol.obstacle(work, self.waiting()).is_none();
-        let work = self.calls.remove(self.calls.iter().position(can_go)?)?;
+        let next = self.next().filter(|&index| self.protocol.obstacle(self.calls[index]).is_none())?;
+        let work = self.calls.remove(next)?;
         match work {
             _ if self.protocol.refusal(work, "").is_some() => {}
             Work::Write => self.post_plainly(Request::Transfer, None),
@@ -250,21 +250,16 @@ fn every_call_goes_every_loan_ends_and_the_close_delivers() {
 }
 
 #[test]
-fn neither_reads_nor_writes_starve_the_other() {
+fn neither_reads_nor_credits_starve_the_other() {
     each_seed(|mut model| {
-        let (mut last, mut run) = (Work::Read, 0);
-        for _ in 0..1000 {
-            for work in [Work::Read, Work::Write] {
-                if !model.ends[0].calls.contains(&work) {
-                    model.ends[0].calls.push_back(work);
-                }
+        let mut counts = [0, 0];
+        for _ in 0..2000 {
+            for (end, work) in model.ends.iter_mut().zip([Work::Read, Work::Message]) {
+                end.calls.resize(1, work);
             }
-            if let Some((0, work)) = model.step() {
-                (last, run) = (work, if work == last { run + 1 } else { 1 });
-                assert!(run <= sending::TURN, "{run} of {work:?} in a row");
-            }
+            model.step().into_iter().for_each(|(end, _)| counts[end] += 1);
         }
-        assert!(model.ends[0].protocol.completions() > 10);
+        assert!(counts.iter().all(|&count| count >= 10), "{counts:?}");
     });
 }
 

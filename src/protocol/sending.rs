@@ -8,8 +8,8 @@ use crate::error::Error;
 
 /// Send-queue slots beyond the depth: for a loan's second request, invalidations, credits, probes and the end.
 pub(crate) const RESERVED: usize = 5;
-/// Where reads go apart: how many requests of one sort start while the other sort waits.
-pub(super) const TURN: usize = 16;
+/// Where reads go apart: how many start in a row while reads and the protocol's own requests wait for each other.
+const TURN: usize = 16;
 /// The least time that a request gets, however short its retries are. Some adapters round those up a lot.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A request gets another second for each of these that it has.
@@ -22,15 +22,6 @@ pub(crate) enum Work {
     Loan,
     Write,
     Read,
-}
-
-/// Which kinds of work have callers waiting.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Waiting {
-    pub(crate) message: bool,
-    pub(crate) loan: bool,
-    pub(crate) write: bool,
-    pub(crate) read: bool,
 }
 
 /// One entry of the send queue.
@@ -65,18 +56,25 @@ pub(super) struct Flight {
 
 impl Protocol {
     /// What keeps `work` waiting. With `None`, it either starts or gets the [refusal](Self::refusal).
-    pub(crate) fn obstacle(&self, work: Work, waiting: Waiting) -> Option<&'static str> {
-        // A loan is two requests. The rest may use its second slot, unless that would keep one waiting.
-        let depth = self.settings.send_depth + usize::from(work != Work::Loan && !waiting.loan);
+    ///
+    /// The caller starts work in the order in which it came, passing only what [lacks](Self::is_short) something.
+    pub(crate) fn obstacle(&self, work: Work) -> Option<&'static str> {
+        // A loan is two requests, and the rest may use its second slot.
+        let depth = self.settings.send_depth + usize::from(work != Work::Loan);
+        let has_turn = || self.has_turn(work == Work::Read, work == Work::Read && self.owed().is_some());
         match self.phase {
             _ if self.refuses(work) => None,
             Phase::Starting(_) => Some("the peer has not finished connecting"),
-            Phase::Open if self.in_flight() < depth => self.shortage(work).or_else(|| {
-                (!self.has_turn(work == Work::Read, waiting))
-                    .then_some("this adapter's reads and other requests take turns")
-            }),
+            Phase::Open if self.in_flight() < depth => self
+                .shortage(work)
+                .or((!has_turn()).then_some("this adapter's reads and other requests take turns")),
             _ => Some("earlier requests have not completed"),
         }
+    }
+
+    /// Whether `work` waits for the peer's program, which may take any time.
+    pub(crate) fn is_short(&self, work: Work) -> bool {
+        self.shortage(work).is_some()
     }
 
     /// What `work` lacks, apart from its place in the send queue.
@@ -103,20 +101,12 @@ impl Protocol {
     }
 
     /// Whether a read, or another request, may start as far as the other sort is concerned.
-    fn has_turn(&self, read: bool, waiting: Waiting) -> bool {
-        if !self.settings.reads_apart {
-            return true;
+    fn has_turn(&self, read: bool, other_sort_waits: bool) -> bool {
+        match self.settings.reads_apart {
+            false => true,
+            true if read != self.flight.reading => self.in_flight() == 0,
+            true => !other_sort_waits || self.in_flight() > 0 && self.flight.run < TURN,
         }
-        if read != self.flight.reading {
-            return self.in_flight() == 0;
-        }
-        let could_start = |work, waits| waits && self.shortage(work).is_none() && !self.refuses(work);
-        let others_wait = waiting.write
-            || could_start(Work::Message, waiting.message)
-            || could_start(Work::Loan, waiting.loan)
-            || self.owed().is_some();
-        let rivals_wait = if read { others_wait } else { waiting.read };
-        !rivals_wait || self.in_flight() > 0 && self.flight.run < TURN
     }
 
     /// The invalidation, end or credits that the protocol has room for, and would post next.
@@ -132,8 +122,8 @@ impl Protocol {
     }
 
     /// A probe waits for no turn: it is due only while nothing is in flight.
-    pub(super) fn next_request(&self, waiting: Waiting) -> Option<Action> {
-        let owed = self.owed().filter(|_| self.has_turn(false, waiting));
+    pub(super) fn next_request(&self, next: Option<Work>) -> Option<Action> {
+        let owed = self.owed().filter(|_| self.has_turn(false, next == Some(Work::Read)));
         owed.or(self.flight.probe_due.then_some(Action::Probe))
     }
 
@@ -186,9 +176,9 @@ impl Protocol {
         self.undelivered = true;
     }
 
-    /// Asks the peer's adapter for an answer, unless one is due anyway.
+    /// Asks the peer's adapter for an answer, unless one is due anyway or the program wants no keepalive.
     pub(crate) fn probe(&mut self) {
-        self.flight.probe_due = self.in_flight() == 0;
+        self.flight.probe_due = self.in_flight() == 0 && self.next_keepalive.is_some();
     }
 
     /// An adapter reports a dead peer by running out of retries. This also ends a connection whose adapter does

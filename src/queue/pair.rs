@@ -151,6 +151,12 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn close(self) -> Result<Vec<Done>> {
+        let mut results = Vec::new();
+        self.close_into(&mut results).map(|()| results)
+    }
+
+    /// As [`close`](Self::close), but the results that had come are kept even if that fails.
+    pub(crate) fn close_into(self, results: &mut Vec<Done>) -> Result<()> {
         let core = Arc::clone(self.core());
         let Self {
             send: SendQueue { inner: mut send, .. },
@@ -158,12 +164,12 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
             ..
         } = self;
         let _ = core.stop();
-        let mut results: Vec<_> = iter::from_fn(|| send.next_done().ok()?).collect();
+        results.extend(iter::from_fn(|| send.next_done().ok()?));
         results.extend(iter::from_fn(|| receive.next_done().ok()?));
         drop((send, receive));
         let in_use = || Error::new(ErrorKind::InUse, Action::CloseQueuePair, "it is still in use");
         results.extend(Arc::into_inner(core).ok_or_else(in_use)?.destroy()?);
-        Ok(results)
+        Ok(())
     }
 
     /// Says why nothing moves: the state, the oldest request, what is unsignalled, the receives

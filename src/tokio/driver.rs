@@ -61,7 +61,7 @@ impl Driver {
                     return Poll::Ready(None);
                 }
                 let mut engine = link.engine();
-                engine.tick();
+                engine.drive();
                 if engine.activity != activity {
                     (activity, spin) = (engine.activity, Deadline::after(link.spin));
                 }
@@ -101,7 +101,7 @@ impl Driver {
         }
         engine.arm(notifier, context.waker());
         // What completed before the queue was armed causes no notification.
-        let (activity, due) = (engine.activity, engine.tick());
+        let (activity, due) = (engine.activity, engine.drive());
         if engine.activity != activity || engine.is_over() {
             return Poll::Ready(());
         }

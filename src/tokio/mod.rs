@@ -8,8 +8,7 @@
 //! The runtime needs its I/O and time drivers.
 //!
 //! **Order.** Operations that must wait go in the order in which they were first polled. One that has been
-//! woken holds up other tasks' until it is polled or dropped, or else until the next
-//! [`keepalive`](crate::net::Options::keepalive).
+//! woken holds up later ones until it is polled or dropped, but for no more than about 200 ms.
 //!
 //! **Cancelling.** Operations have no timeout of their own: wrap them in [`tokio::time::timeout`].
 //! Any of them can be dropped at any point, and the connection lives on.

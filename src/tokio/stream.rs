@@ -22,7 +22,7 @@ impl Stream {
     pub(super) fn new(connection: Connection) -> Self {
         let place = |line| Place::new(Arc::clone(connection.link()), line);
         let (reading, writing, flushing) =
-            (place(Line::Receive), place(Line::StreamWrite), place(Line::Delivery));
+            (place(Line::StreamRead), place(Line::StreamWrite), place(Line::Delivery));
         Self { reading, writing, flushing, connection }
     }
 

@@ -9,7 +9,7 @@ use std::thread;
 
 use safe_rdma::tokio::Connection;
 use safe_rdma::{BufferPool, ErrorKind, Frozen, MemoryRegion, ReadOnly, ReadWrite, net};
-use tokio::task::{JoinSet, yield_now};
+use tokio::task::JoinSet;
 
 use crate::support::on_tokio::{on_one_thread, pair, until};
 use crate::support::{self, *};
@@ -105,27 +105,36 @@ fn a_receiver_that_is_woken_and_then_dropped_passes_its_turn_on() {
 #[test]
 fn a_future_that_is_kept_and_not_polled_does_not_hold_the_line_for_good() {
     on_one_thread(async {
-        // Its own task is not held up at all.
         let (client, server) = pair(&options()).await;
-        let mut kept = pin!(server.receive());
-        begin(kept.as_mut()).await;
+        let mut kept: Vec<_> = (0..1000).map(|_| Box::pin(server.receive())).collect();
+        for call in &mut kept {
+            assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        }
         for message in [b"one", b"two"] {
-            let clone = client.clone();
-            tokio::spawn(async move { clone.send_bytes(message).await.unwrap() });
+            client.send_bytes(message).await.unwrap();
             assert_eq!(&server.receive().await.unwrap()[..], message);
         }
+        client.send_bytes(b"three").await.unwrap();
+        assert_eq!(&kept.swap_remove(0).await.unwrap()[..], b"three");
+    });
+}
 
-        // Another task is, until the next keepalive.
-        let (client, server) = pair(&options().keepalive(BRIEF)).await;
-        let mut kept = pin!(server.receive());
-        begin(kept.as_mut()).await;
-        let clone = server.clone();
-        let other = tokio::spawn(async move { clone.receive().await.unwrap() });
-        yield_now().await;
-        client.send_bytes(b"one").await.unwrap();
-        assert_eq!(&other.await.unwrap()[..], b"one");
-        client.send_bytes(b"two").await.unwrap();
-        assert_eq!(&kept.await.unwrap()[..], b"two");
+#[test]
+fn requests_of_different_kinds_are_posted_in_the_order_of_their_calls() {
+    on_one_thread(async {
+        let (client, server) = pair(&options().send_depth(2)).await;
+        let loan = server.lend(filled(server.allocate(1).unwrap(), &[0]), ReadWrite, b"").await.unwrap();
+        let (client, remote) = (&client, client.receive().await.unwrap().loan().unwrap());
+        let calls = (1..=20).map(|step: u8| async move {
+            let buffer = client.allocate(1).unwrap();
+            match step {
+                20 => client.settle(remote, b"").await.unwrap(),
+                _ if step % 2 == 1 => assert_eq!(client.read(buffer, remote).await.unwrap()[..], [step - 1]),
+                _ => drop(client.write(filled(buffer, &[step]), remote).await.unwrap()),
+            }
+        });
+        futures_util::future::join_all(calls).await;
+        assert_eq!(server.reclaim(loan).await.unwrap()[..], [18]);
     });
 }
 

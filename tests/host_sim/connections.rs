@@ -127,3 +127,13 @@ fn a_lost_connection_is_a_warning_that_names_the_peer_and_the_cause() {
     assert_eq!(ours.len(), 1, "{ours:?}");
     contains(&ours[0], &["connection lost", &format!("peer={}", client.peer_addr()), "went away"]);
 }
+
+#[test]
+fn results_that_had_come_survive_a_destroy_that_fails() {
+    let two = Two::connectx();
+    let (client, server) = two.connections(&Options::new()).unwrap();
+    server.send_bytes(b"not polled yet").unwrap();
+    two.a.fail_next(Call::Destroy, libc::EIO);
+    client.abort();
+    assert_eq!(&client.receive().unwrap()[..], b"not polled yet");
+}

@@ -1,6 +1,7 @@
 //! Packets that are lost on the link, which Soft-RoCE has to send again.
 
 use std::env;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use safe_rdma::tokio::Connection;
@@ -11,6 +12,12 @@ use crate::support::on_tokio::{on_one_thread, pair};
 use crate::support::*;
 
 const LEN: usize = 16 << 10;
+
+/// Bytes that differ from seed to seed, and cost nothing to make.
+fn bytes_of(seed: u8) -> &'static [u8] {
+    static ALL: LazyLock<Vec<u8>> = LazyLock::new(|| pattern(0, LEN + 256));
+    &ALL[seed.into()..][..LEN]
+}
 
 fn netem(ends: &str, rule: &str) -> Change {
     change(
@@ -49,8 +56,8 @@ async fn turn_over(server: Connection) -> Result<()> {
         let request = server.receive().await?;
         let (loan, seed) = (request.loan().unwrap(), request[0]);
         let mut bytes = server.read(server.allocate(LEN)?, loan).await?;
-        assert!(bytes[..] == pattern(seed, LEN), "a read gave wrong bytes");
-        bytes.copy_from_slice(&pattern(!seed, LEN));
+        assert!(bytes[..] == *bytes_of(seed), "a read gave wrong bytes");
+        bytes.copy_from_slice(bytes_of(!seed));
         server.write(bytes, loan).await?;
         server.settle(loan, b"").await?;
     }
@@ -62,10 +69,10 @@ async fn lend_until(client: Connection, mut seed: u8, end: Instant) -> usize {
     while rounds == 0 || Instant::now() < end {
         (seed, rounds) = (seed.wrapping_add(8), rounds + 1);
         buffer.clear();
-        let loan = client.lend(filled(buffer, &pattern(seed, LEN)), ReadWrite, &[seed]).await.unwrap();
+        let loan = client.lend(filled(buffer, bytes_of(seed)), ReadWrite, &[seed]).await.unwrap();
         client.receive().await.unwrap();
         buffer = client.reclaim(loan).await.unwrap();
-        assert!(buffer[..] == pattern(!seed, LEN), "a write gave wrong bytes");
+        assert!(buffer[..] == *bytes_of(!seed), "a write gave wrong bytes");
     }
     rounds
 }
