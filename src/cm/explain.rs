@@ -105,9 +105,13 @@ fn idle_ipoib() -> Vec<Interface> {
 }
 
 pub(super) fn port_in_use(address: SocketAddr, error: &io::Error) -> Error {
-    Error::new(ErrorKind::AddressInUse, format!("bind to {address}"), "another RDMA listener has that port")
-        .with_help("`rdma resource show cm_id` lists them; port 0 picks a free one")
-        .with_errno(error.raw_os_error())
+    Error::new(
+        ErrorKind::AddressInUse,
+        format!("bind to {address}"),
+        "that port is in use: another RDMA listener has it",
+    )
+    .with_help("`rdma resource show cm_id` lists them; port 0 picks a free one")
+    .with_errno(error.raw_os_error())
 }
 
 pub(super) fn loopback(backend: &Backend, address: SocketAddr) -> Error {

@@ -46,7 +46,8 @@ fn a_thousand_connections_leave_nothing_behind() {
             }
         });
         drop(open);
-        assert_eq!(census(), before);
+        // A thread's descriptor is closed a moment after its scope has ended.
+        eventually(&format!("only {before:?} is left"), || census() == before);
     });
 }
 
