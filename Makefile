@@ -16,14 +16,6 @@ TEST := $(CARGO) test --workspace --features $(FEATURES)
 PORTABLE := verbs connections program_hello program_bandwidth program_pingpong
 # The suites that need no device. .ci/run builds host_loading with a feature of its own.
 HOST_ONLY := $(filter-out host_loading,$(basename $(notdir $(wildcard tests/host_*))))
-# Every suite of `make test`, the longest first.
-LONG := program_store connections verbs program_bandwidth cli doc failures program_pingpong host_scripted
-NOT_HERE := common connectx host_loading mixed_crates
-SUITES := $(LONG) $(filter-out $(LONG) $(NOT_HERE),$(basename $(notdir $(wildcard tests/* tools/*/tests/*)))) units
-TARGETS_doc := --doc
-TARGETS_units := --lib --bins
-# On the host's own adapter, two suites would meet.
-JOBS := $(if $(filter 0,$(RDMA_LAB_GUEST)),1,2)
 BUILD_WRITE_BW := $(CARGO) build --release -p bandwidth --example write_bw
 
 ifdef KERNEL
@@ -53,13 +45,9 @@ test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
 	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
 
-# This includes the tests of test-host. A guest keeps about one core busy, so two suites run at a time.
-test-guest: lab test-programs
-	$(TEST) --no-run
-	@$(MAKE) --no-print-directory --jobs=$(JOBS) --output-sync $(SUITES:%=suite-%)
-
-suite-%:
-	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST) $(or $(TARGETS_$*),--test $*)
+# This includes the tests of test-host.
+test-guest: lab
+	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
 
 test-host: test-programs
 	$(TEST) --lib --bins --test doctor $(HOST_ONLY:%=--test %)
