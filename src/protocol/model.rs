@@ -309,3 +309,14 @@ fn a_disconnect_and_a_peer_that_never_gets_ready_have_their_bounds() {
     model.ends[0].protocol = Protocol::new(model.ends[0].protocol.settings.clone(), None, false, model.now);
     assert_eq!(time_to_end(&mut model), Duration::from_secs(10));
 }
+
+#[test]
+fn a_connection_without_a_keepalive_is_never_probed() {
+    let model = Model::new(1);
+    for (keepalive, is_probed) in [(Duration::from_secs(3600), true), (Duration::MAX, false)] {
+        let settings = Settings { keepalive, ..model.ends[0].protocol.settings.clone() };
+        let mut protocol = Protocol::new(settings, None, true, model.now);
+        protocol.probe();
+        assert_eq!(matches!(protocol.next_action(None), Some(Action::Probe)), is_probed);
+    }
+}

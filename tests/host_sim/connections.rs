@@ -137,3 +137,24 @@ fn results_that_had_come_survive_a_destroy_that_fails() {
     client.abort();
     assert_eq!(&client.receive().unwrap()[..], b"not polled yet");
 }
+
+#[tokio::test]
+async fn bytes_that_a_stream_took_in_do_not_keep_waking_a_receiver() {
+    use tokio::io::AsyncWriteExt;
+
+    let two = Two::connectx();
+    let (client, server) = two.connections(&Options::new().receive_depth(1)).unwrap();
+    let client = safe_rdma::tokio::Connection::from_blocking(client).unwrap();
+    let (mut stream, brief) = (client.clone().into_stream(), Duration::from_millis(20));
+    stream.write_all(b"the only credit").await.unwrap();
+    server.send_bytes(b"taken in").unwrap();
+    assert!(tokio::time::timeout(brief, stream.write_all(b"waits")).await.is_err());
+
+    let (mut receive, mut polls) = (std::pin::pin!(client.receive()), 0);
+    let counted = std::future::poll_fn(|context| {
+        polls += 1;
+        receive.as_mut().poll(context)
+    });
+    assert!(tokio::time::timeout(brief, counted).await.is_err());
+    assert!(polls <= 4, "{polls} polls");
+}
