@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::lines::{Line, Lines};
 use super::lock::Later;
-use super::messages::MOST_SPILLED;
+use super::messages::{MOST_SPILLED, NOTHING_SENT};
 use super::slots::{Slots, State};
 use super::{MessagePool, Notifier, Received, Stats};
 use crate::cm::{CmEventKind, CmId};
@@ -258,9 +258,7 @@ impl Engine {
         match line {
             Line::Receive | Line::StreamRead | Line::End if self.protocol.has_heard_all() => None,
             Line::StreamRead if !self.spill.is_empty() || self.stopped_reading => None,
-            Line::Receive | Line::StreamRead => {
-                self.inbox.is_empty().then_some("the peer is alive, but has sent nothing")
-            }
+            Line::Receive | Line::StreamRead => self.inbox.is_empty().then_some(NOTHING_SENT),
             Line::End => Some("it is open"),
             Line::StreamWrite if !self.inbox.is_empty() && self.spill.len() < MOST_SPILLED => None,
             _ => self.protocol.obstacle(line.work()?),

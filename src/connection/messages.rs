@@ -16,6 +16,7 @@ use crate::request::{Bind, Message, Receive};
 pub(super) const SEND: &str = "send a message";
 pub(super) const RECEIVE: &str = "receive a message";
 pub(super) const CLOSE: &str = "close the connection";
+pub(super) const NOTHING_SENT: &str = "the peer is alive, but has sent nothing";
 /// How much a stream takes in while its writes wait, as a socket's buffers would.
 pub(super) const MOST_SPILLED: usize = 1 << 20;
 
@@ -115,7 +116,7 @@ impl Engine {
 
     /// Why the inbox is empty and will stay so.
     fn no_more(&self) -> Attempt<Error> {
-        self.protocol.no_more(RECEIVE).ok_or(Blocked::by("the peer is alive, but has sent nothing"))
+        self.protocol.no_more(RECEIVE).ok_or(Blocked::by(NOTHING_SENT))
     }
 
     pub(crate) fn receive(&mut self) -> Attempt<Result<Received>> {

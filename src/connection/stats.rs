@@ -1,6 +1,6 @@
 //! What a connection is doing, in numbers and in words.
 
-use super::{Line, Link};
+use super::{Engine, Line, Link};
 
 /// The state of a connection at one moment, and its totals. Bytes count from when their request is posted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,24 +53,30 @@ impl Stats {
     }
 }
 
+impl Engine {
+    fn snapshot(&self) -> Stats {
+        Stats {
+            credits: self.protocol.credits(),
+            requests: if self.is_over() { 0 } else { self.protocol.in_flight() },
+            unread_messages: self.inbox.len(),
+            waiters: self.slots.waiters() + Line::all().map(|line| self.lines.len(line)).sum::<usize>(),
+            loans: self.protocol.loans.len(),
+            parked_bytes: self.protocol.loans.parked(),
+            pinned_bytes: self.message_pool.bytes(),
+            ..self.stats.clone()
+        }
+    }
+}
+
 impl Link {
     pub(crate) fn stats(&self) -> Stats {
-        let engine = self.engine();
-        Stats {
-            credits: engine.protocol.credits(),
-            requests: if engine.is_over() { 0 } else { engine.protocol.in_flight() },
-            unread_messages: engine.inbox.len(),
-            waiters: engine.slots.waiters() + Line::all().map(|line| engine.lines.len(line)).sum::<usize>(),
-            loans: engine.protocol.loans.len(),
-            parked_bytes: engine.protocol.loans.parked(),
-            pinned_bytes: engine.message_pool.bytes(),
-            ..engine.stats.clone()
-        }
+        self.engine().snapshot()
     }
 
     pub(crate) fn explain(&self) -> String {
-        let Stats { device, queue_pair, requests, unread_messages, loans, parked_bytes, .. } = self.stats();
         let engine = self.engine();
+        let Stats { device, queue_pair, requests, unread_messages, loans, parked_bytes, .. } =
+            engine.snapshot();
         let mut lines = vec![
             format!("{self:?} on {device}, queue pair {queue_pair}: {}", engine.protocol.describe()),
             format!(
