@@ -130,6 +130,13 @@ impl Device {
         self.backend().is_simulated()
     }
 
+    /// Whether it speaks iWARP, where only the [connection manager](crate::cm) can connect a queue pair.
+    #[doc(alias = "transport_type")]
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: the list keeps the device alive.
+        unsafe { (*self.as_raw()).transport_type == sys::IBV_TRANSPORT_IWARP }
+    }
+
     pub(crate) fn backend(&self) -> &Backend {
         &self.list.backend
     }

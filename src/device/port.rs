@@ -304,8 +304,10 @@ impl Port {
         counters.map_err(|error| self.context.failure(Action::ReadCounters, &error))
     }
 
-    /// Whether every packet from this port needs a global route header.
-    pub(crate) fn needs_global_route(&self) -> bool {
+    /// Whether every packet from this port needs a global route header (GRH), and so the peer's GID: on RoCE,
+    /// and on some InfiniBand ports, such as those of virtual functions.
+    #[doc(alias = "IBV_QPF_GRH_REQUIRED")]
+    pub fn needs_global_route(&self) -> bool {
         self.link_layer() == LinkLayer::ETHERNET || self.raw.flags & GRH_REQUIRED != 0
     }
 

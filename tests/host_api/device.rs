@@ -86,6 +86,7 @@ mod device {
     use crate::*;
     fn list() -> Result<Vec<Device>> { Device::list() }
     fn is_simulated(it: &Device) -> bool { it.is_simulated() }
+    fn is_iwarp(it: &Device) -> bool { it.is_iwarp() }
     fn find(name: &str) -> Result<Device> { Device::find(name) }
     fn name(it: &Device) -> &str { it.name() }
     fn guid(it: &Device) -> u64 { it.guid() }
@@ -195,6 +196,7 @@ mod port {
     fn state(it: &Port) -> PortState { it.state() }
     fn is_active(it: &Port) -> bool { it.is_active() }
     fn link_layer(it: &Port) -> LinkLayer { it.link_layer() }
+    fn needs_global_route(it: &Port) -> bool { it.needs_global_route() }
     fn mtu(it: &Port) -> Mtu { it.mtu() }
     fn lid(it: &Port) -> u16 { it.lid() }
     fn subnet_manager_lid(it: &Port) -> u16 { it.subnet_manager_lid() }
