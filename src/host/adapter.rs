@@ -121,7 +121,7 @@ pub struct GidEntry {
     pub index: u32,
     /// The GID, which has the form of an IPv6 address.
     pub gid: Ipv6Addr,
-    /// Its type, such as `RoCE v2`.
+    /// Its type, such as `RoCE v2`. On iWARP and EFA it has none.
     pub kind: Option<String>,
     /// The network interface that it comes from.
     pub interface: Option<String>,
@@ -146,13 +146,19 @@ impl Adapter {
         let family = Family::of_device(tree, &path, &name, description.as_deref().unwrap_or_default());
         let provider = family.map(|family| family.provider);
         let software = matches!(provider, Some("rxe" | "siw"));
+        let iwarp = provider == Some("siw")
+            || tree.value(path.join("node_type")).is_some_and(|kind| kind.contains("RNIC"));
         let mut ports: Vec<_> =
-            tree.list(path.join("ports")).into_iter().filter_map(|e| Port::read(tree, e)).collect();
+            tree.list(path.join("ports")).into_iter().filter_map(|e| Port::read(tree, e, iwarp)).collect();
         let on_card = tree.list(path.join("device/net"));
         let alone = ports.len() == 1 && on_card.len() == 1;
         for port in &mut ports {
             if provider == Some("mthca") {
                 port.link_layer = LinkLayer::InfiniBand;
+            }
+            if provider == Some("efa") {
+                // The driver gives every model this rate, unless it is new enough to ask the device.
+                port.rate.take_if(|rate| rate.gbps == 100.0);
             }
             let mut names: Vec<_> = match port.link_layer {
                 LinkLayer::InfiniBand => {
@@ -165,6 +171,12 @@ impl Adapter {
                     .chain(tree.value(path.join("parent")))
                     .collect(),
             };
+            if names.is_empty() && iwarp {
+                // Older kernels do not name the interface, but the GID starts with its MAC address.
+                names.extend(
+                    port.first_gid().into_iter().flat_map(|gid| network.with_mac((gid >> 80) as u64)),
+                );
+            }
             if names.is_empty() {
                 let own =
                     on_card.iter().filter(|entry| alone || network.port_of(&entry.name) == Some(port.number));
@@ -180,14 +192,23 @@ impl Adapter {
             firmware: tree.value(path.join("fw_ver")).filter(|_| !software),
             pci: if software { None } else { Pci::read(tree, &path.join("device")) },
             ports,
-            iwarp: provider == Some("siw")
-                || tree.value(path.join("node_type")).is_some_and(|kind| kind.contains("RNIC")),
+            iwarp,
         }
     }
 
     /// Whether the kernel emulates it (Soft-RoCE or Soft-iWARP).
     pub fn is_software(&self) -> bool {
         matches!(self.provider, Some("rxe" | "siw"))
+    }
+
+    /// Whether it speaks iWARP. Other adapters with Ethernet ports speak RoCE.
+    pub fn is_iwarp(&self) -> bool {
+        self.iwarp
+    }
+
+    /// Whether it is an Omni-Path adapter, whose ports call themselves InfiniBand.
+    pub fn is_omni_path(&self) -> bool {
+        self.provider == Some("hfi1verbs")
     }
 
     pub(super) fn is_virtual_function(&self) -> bool {
@@ -209,7 +230,7 @@ impl Pci {
 }
 
 impl Port {
-    fn read(tree: &Tree, Entry { name, path }: Entry) -> Option<Self> {
+    fn read(tree: &Tree, Entry { name, path }: Entry, iwarp: bool) -> Option<Self> {
         let number = name.parse().ok()?;
         // States read like `4: ACTIVE`.
         let word = |file| Some(tree.value(path.join(file))?.rsplit(':').next()?.trim().to_owned());
@@ -231,13 +252,16 @@ impl Port {
             // A queue pair can name only the first 256 slots, and Soft-RoCE has 1,024 to read.
             let index = u32::from(entry.name.parse::<u8>().ok()?);
             let bits = tree.hex::<u128>(&entry.path)?;
-            // An unused entry is zero, or on InfiniBand a prefix without a GUID.
-            let used = bits as u64 != 0 || (index == 0 && bits != 0 && link_layer == LinkLayer::InfiniBand);
+            // An unused entry is zero, or on InfiniBand a prefix without a GUID. An iWARP GID is a MAC
+            // address and then zeroes.
+            let used = bits as u64 != 0
+                || (index == 0 && bits != 0 && (iwarp || link_layer == LinkLayer::InfiniBand));
             let attribute = |kind| tree.value(path.join("gid_attrs").join(kind).join(&entry.name));
             used.then(|| GidEntry {
                 index,
                 gid: bits.into(),
-                kind: attribute("types"),
+                // Where GIDs have no type, the kernel says `IB/RoCE v1`.
+                kind: attribute("types").filter(|_| !iwarp && link_layer != LinkLayer::Unspecified),
                 interface: attribute("ndevs"),
             })
         };

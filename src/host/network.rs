@@ -71,6 +71,14 @@ impl<'a> Network<'a> {
             .map(|(name, _)| name.clone())
     }
 
+    /// The interfaces with this MAC address, except for bonds and VLANs that have it from one below.
+    pub fn with_mac(&self, mac: u64) -> impl Iterator<Item = String> {
+        let is_stacked = |path| self.tree.list(path).iter().any(|entry| entry.name.starts_with("lower_"));
+        (self.paths.iter())
+            .filter(move |&(_, path)| self.tree.hex(path.join("address")) == Some(mac) && !is_stacked(path))
+            .map(|(name, _)| name.clone())
+    }
+
     /// The number of the RDMA port that an interface belongs to on its card.
     pub fn port_of(&self, name: &str) -> Option<u32> {
         self.tree.number::<u32>(self.paths.get(name)?.join("dev_port"))?.checked_add(1)

@@ -10,6 +10,8 @@ mod adapter {
     fn field_pci(it: host::Adapter) -> Option<host::Pci> { it.pci }
     fn field_ports(it: host::Adapter) -> Vec<host::Port> { it.ports }
     fn is_software(it: &host::Adapter) -> bool { it.is_software() }
+    fn is_iwarp(it: &host::Adapter) -> bool { it.is_iwarp() }
+    fn is_omni_path(it: &host::Adapter) -> bool { it.is_omni_path() }
     fn traits(it: host::Adapter) -> impl Clone + Debug + PartialEq + Send + Sync + Unpin { it }
 }
 

@@ -86,7 +86,8 @@ fn apart((a, one): (&Adapter, &Port), (b, other): (&Adapter, &Port)) -> bool {
     let prefix = |port: &Port| port.first_gid().map(|gid| gid >> 64);
     one.is_infiniband()
         && other.is_infiniband()
-        && (one.sm_lid.zip(other.sm_lid).is_some_and(|(x, y)| x != y)
+        && (a.is_omni_path() != b.is_omni_path()
+            || one.sm_lid.zip(other.sm_lid).is_some_and(|(x, y)| x != y)
             || prefix(one).zip(prefix(other)).is_some_and(|(x, y)| x != y)
             || (one.lid.is_some()
                 && one.lid == other.lid
@@ -174,13 +175,20 @@ fn separate_fabrics(checker: &mut Checker, crossed: bool) {
         "the ports are not all in one fabric ({}); a host does not forward between them, and equal LIDs in different fabrics are legal",
         ports.iter().map(describe).collect::<Vec<_>>().join("; ")
     );
-    let fix = "give each fabric its own IP subnet and subnet manager, and use the port that leads to the peer; \
-               `sudo ibnetdiscover -C DEVICE -P PORT` shows what a port reaches";
+    let survey = if ports.iter().all(|(adapter, _)| adapter.is_omni_path()) {
+        "opareport -h ADAPTER_NUMBER"
+    } else {
+        "ibnetdiscover -C DEVICE -P PORT"
+    };
+    let fix = format!(
+        "give each fabric its own IP subnet and subnet manager, and use the port that leads to the peer; `sudo {survey}` \
+         shows what a port reaches"
+    );
     checker.report(
         Code::SeparateFabrics,
         if crossed { Warning } else { Note },
         "InfiniBand ports",
         &message,
-        fix,
+        &fix,
     );
 }

@@ -33,6 +33,10 @@ fn port_down(checker: &mut Checker, adapter: &Adapter, port: &Port) {
             format!("the port is down: {} has no carrier", own.name),
             format!("check the cable and the other end; `ethtool {}` shows the link", quote(&own.name)),
         ),
+        None if adapter.is_omni_path() => (
+            format!("the port is down (physical state {physical})"),
+            "check the cable, and that the other end is on; `opainfo` shows why the link is down".into(),
+        ),
         None if port.is_infiniband() && physical == "LinkUp" => (
             "the port is down although the cable has a link, as on a virtual function that is not enabled"
                 .into(),
@@ -94,6 +98,12 @@ fn partition(checker: &mut Checker, adapter: &Adapter, port: &Port) {
         Some((index, key)) => {
             (Note, format!("use P_Key index {index} ({key:#06x}), where the port is a full member"))
         }
+        None if adapter.is_omni_path() => (
+            Warning,
+            "on the fabric manager's host, make the port a member of a virtual fabric in /etc/opa-fm/opafm.xml, and \
+             run `sudo systemctl restart opafm`"
+                .into(),
+        ),
         None => (
             Warning,
             format!(
@@ -120,7 +130,7 @@ fn identity(checker: &mut Checker, adapter: &Adapter) {
         let mut fix = format!(
             "for a virtual function, run `sudo ip link set PF vf N {set}` on the host and rebind its driver"
         );
-        if !adapter.is_virtual_function() {
+        if !adapter.is_virtual_function() && matches!(adapter.provider, Some("mthca" | "mlx4" | "mlx5")) {
             fix += "; for a physical card, write the GUID from its label with mstflint";
         }
         let which = if adapter.guid == Some(0) { "the node GUID" } else { "a port GUID" };

@@ -119,7 +119,11 @@ pub(super) fn check(checker: &mut Checker) {
     {
         let needed = checker.ports().any(|(_, port)| port.is_infiniband() && port.state == PortState::Init);
         let message =
-            "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here";
+            if checker.ports().all(|(adapter, port)| adapter.is_omni_path() || !port.is_infiniband()) {
+                "the module is not loaded, so opafm and fabric tools such as opareport cannot run here"
+            } else {
+                "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here"
+            };
         checker.report(
             Code::UmadNotLoaded,
             if needed { Warning } else { Note },

@@ -9,7 +9,8 @@ use crate::host::{Adapter, Code, LinkLayer, Port};
 const ROCE_HEADERS: u32 = 80;
 
 pub(super) fn check(checker: &mut Checker) {
-    for adapter in checker.adapters {
+    // An EFA is in no slot that its user could change.
+    for adapter in checker.adapters.iter().filter(|adapter| adapter.provider != Some("efa")) {
         slot(checker, adapter);
     }
     for (adapter, port) in checker.ports().filter(|(_, port)| port.is_infiniband()) {
@@ -79,11 +80,13 @@ fn cable(checker: &mut Checker, adapter: &Adapter, port: &Port) {
         }
         _ => return,
     };
+    let query = match adapter.is_omni_path() {
+        true => "opainfo".into(),
+        false => format!("sudo ibportstate -C {} -P {1} -D 0 {1} query", quote(&adapter.name), port.number),
+    };
     let fix = format!(
-        "reseat or replace the cable, and check what the other end allows; `sudo ibportstate -C {} -P {1} -D 0 {1} query` \
-         shows the supported and enabled widths and speeds",
-        quote(&adapter.name),
-        port.number
+        "reseat or replace the cable, and check what the other end allows; `{query}` shows the supported and enabled \
+         widths and speeds"
     );
     checker.report(
         Code::LinkDegraded,

@@ -33,6 +33,7 @@ fn adapter(adapter: &Adapter) -> Value {
     json!({
         "name": printable(&adapter.name),
         "provider": adapter.provider,
+        "iwarp": adapter.is_iwarp(),
         "guid": adapter.guid.map(|guid| format!("{guid:#018x}")),
         "description": text(&adapter.description),
         "firmware": text(&adapter.firmware),

@@ -49,15 +49,21 @@ fn adapter(adapter: &Adapter) -> Tree<String> {
             pci.numa_node.map(|node| format!("NUMA node {node}")),
         ]));
     }
-    tree.extend(adapter.ports.iter().map(port));
+    tree.extend(adapter.ports.iter().map(|one| port(adapter, one)));
     tree
 }
 
-fn port(port: &Port) -> Tree<String> {
+fn port(adapter: &Adapter, port: &Port) -> Tree<String> {
     let active = port.state == PortState::Active;
     let style = if active { AnsiColor::Green } else { AnsiColor::Yellow }.on_default();
+    let link = match port.link_layer {
+        _ if adapter.is_omni_path() => "Omni-Path".into(),
+        layer if adapter.is_iwarp() => format!("{layer}, iWARP"),
+        LinkLayer::Unspecified if adapter.provider == Some("efa") => "EFA".into(),
+        layer => layer.to_string(),
+    };
     let facts = known([
-        Some(port.link_layer.to_string()),
+        Some(link),
         port.physical_state.clone().filter(|_| !active),
         port.rate.as_ref().map(ToString::to_string),
         port.lid.map(|lid| format!("LID {lid}")),

@@ -2,5 +2,6 @@
 
 mod access;
 mod codes;
+mod families;
 mod machine;
 mod odd_input;
