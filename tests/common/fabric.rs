@@ -52,17 +52,19 @@ impl Fabric {
             objects: connectx::objects,
             cut_link: connectx::cut_link,
         };
+        let in_guest = |driver, features| Self {
+            near: Node::of_lab(driver, 0),
+            far: Node::of_lab(driver, 1),
+            link_layer: LinkLayer::ETHERNET,
+            features,
+            lends_by_window: false,
+            adapter_thread: None,
+            objects: guest::objects,
+            cut_link: guest::cut_link,
+        };
         match name {
-            "soft-roce" => Self {
-                near: Node::of_lab("rxe", 0),
-                far: Node::of_lab("rxe", 1),
-                link_layer: LinkLayer::ETHERNET,
-                features: everywhere | Features::MULTICAST,
-                lends_by_window: false,
-                adapter_thread: None,
-                objects: guest::objects,
-                cut_link: guest::cut_link,
-            },
+            "soft-roce" => in_guest("rxe", everywhere | Features::MULTICAST),
+            "soft-iwarp" => in_guest("siw", Features::SHARED_RECEIVE_QUEUES),
             "connectx-roce" => connectx(LinkLayer::ETHERNET),
             "connectx-infiniband" => connectx(LinkLayer::INFINIBAND),
             #[cfg(feature = "sim")]

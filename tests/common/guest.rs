@@ -100,8 +100,10 @@ pub fn objects() -> String {
 }
 
 pub fn cut_link() -> Box<dyn Any> {
+    // Soft-iWARP's TCP connections between two local IPv4 addresses go through `lo`.
+    let ends = if super::near().device.starts_with("siw") { "net0 net1 lo" } else { "net0 net1" };
     Box::new(change(
-        "for end in net0 net1; do tc qdisc add dev $end root netem loss 100%; done",
-        "for end in net0 net1; do tc qdisc delete dev $end root; done",
+        &format!("for end in {ends}; do tc qdisc add dev $end root netem loss 100%; done"),
+        &format!("for end in {ends}; do tc qdisc delete dev $end root; done"),
     ))
 }

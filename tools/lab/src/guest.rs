@@ -56,8 +56,8 @@ struct Report {
 pub fn run(options: &Options) -> Result<u8> {
     ensure!(cfg!(target_arch = "x86_64"), "the guest runs only on x86-64 hosts");
     let program = programs::find_main(options)?;
-    programs::check_packages()?;
-    let kernel = Kernel::get(options.kernel())?;
+    programs::check_packages(options.driver())?;
+    let kernel = Kernel::get(options.kernel(), options.driver())?;
     let (initramfs, job) = image::build(options, &program, &kernel)?;
     let boot = |kvm| Guest::boot(options, &kernel, &initramfs, kvm);
 

@@ -26,7 +26,7 @@ const PASSED_PREFIXES: &[&str] = &["RUST_", "SAFE_RDMA_", "RDMAV_", "CARGO_PKG_"
 /// The initramfs, and the job that it holds.
 pub fn build(options: &Options, program: &Path, kernel: &Kernel) -> Result<(File, Job)> {
     let mut image = Initramfs::new((options.memory / 4).min(1 << 30))?;
-    add_system(&mut image, kernel, options.user())?;
+    add_system(&mut image, kernel, options)?;
     add_programs(&mut image, options, program)?;
     for path in &options.inputs {
         image.tree(path, path, options.user())?;
@@ -50,7 +50,8 @@ pub fn build(options: &Options, program: &Path, kernel: &Kernel) -> Result<(File
     Ok((image.finish()?, job))
 }
 
-fn add_system(image: &mut Initramfs, kernel: &Kernel, user: u32) -> Result<()> {
+fn add_system(image: &mut Initramfs, kernel: &Kernel, options: &Options) -> Result<()> {
+    let (user, driver) = (options.user(), options.driver().name());
     for folder in ["/dev", "/proc", "/sys", "/run", "/tmp", "/usr/bin"] {
         image.folder(folder.as_ref())?;
     }
@@ -68,7 +69,8 @@ fn add_system(image: &mut Initramfs, kernel: &Kernel, user: u32) -> Result<()> {
     image.bytes("/etc/group", 0o644, format!("root:x:0:\nlab:x:{user}:\n").as_bytes())?;
     image.bytes("/etc/hosts", 0o644, HOSTS.as_bytes())?;
     image.bytes("/etc/nsswitch.conf", 0o644, b"passwd: files\ngroup: files\nhosts: files\n")?;
-    image.bytes("/etc/libibverbs.d/rxe.driver", 0o644, b"driver rxe\n")
+    image.bytes("/.lab/driver", 0o644, format!("{driver}\n").as_bytes())?;
+    image.bytes(&format!("/etc/libibverbs.d/{driver}.driver"), 0o644, format!("driver {driver}\n").as_bytes())
 }
 
 fn add_programs(image: &mut Initramfs, options: &Options, program: &Path) -> Result<()> {
@@ -87,7 +89,7 @@ fn add_programs(image: &mut Initramfs, options: &Options, program: &Path) -> Res
         image.link(&Path::new(BIN).join(path.file_name().unwrap_or_default()), path)?;
     }
 
-    let providers = programs::providers();
+    let providers = programs::providers(options.driver());
     let own =
         [programs::find("busybox")?, "/bin/sh".into(), format!("/proc/{}/exe", std::process::id()).into()];
     let linked: BTreeSet<_> = all.into_iter().chain(own).chain(providers.clone()).collect();

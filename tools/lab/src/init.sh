@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# The guest's first process: sets up two Soft-RoCE devices, then becomes the agent.
+# The guest's first process: sets up two Soft-RoCE or Soft-iWARP devices, then becomes the agent.
 # When a step fails the guest stops, and the host shows the console.
 set -e
 /bin/busybox --install -s /bin
@@ -54,8 +54,9 @@ rule delete priority 0
 neighbour add 2001:db8::2 dev net0 lladdr 02:00:00:00:00:02
 neighbour add 2001:db8::1 dev net1 lladdr 02:00:00:00:00:01
 ROUTES
-/.lab/bin/rdma link add rxe0 type rxe netdev net0
-/.lab/bin/rdma link add rxe1 type rxe netdev net1
+read -r driver </.lab/driver
+/.lab/bin/rdma link add "${driver}0" type "$driver" netdev net0
+/.lab/bin/rdma link add "${driver}1" type "$driver" netdev net1
 chmod 666 /dev/infiniband/uverbs* /dev/infiniband/rdma_cm
 # The kernel has finished patching itself, so the other processors can start.
 for online in /sys/devices/system/cpu/cpu[1-9]*/online; do

@@ -1,22 +1,28 @@
 //! The guest's kernel: downloaded with apt, unpacked without root, and cached.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::{env, thread};
 
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
 
-use crate::programs;
+use crate::apt::{self, only_entry, output, progress, tool};
+use crate::options::Driver;
+use crate::siw;
 use crate::stop::{self, Tethered};
 
-/// The version of a cached kernel's folder. Raise it when the layout or [`MODULES`] changes.
+/// The version of a cached kernel's folder. Raise it when the layout or [`modules`] changes.
 const FORMAT: u32 = 1;
 
-const MODULES: &str = "virtio_pci virtio_console veth dummy sch_netem crc32_generic rdma_rxe rdma_ucm";
+fn modules(driver: Driver) -> &'static str {
+    match driver {
+        Driver::Rxe => "virtio_pci virtio_console veth dummy sch_netem crc32_generic rdma_rxe rdma_ucm",
+        Driver::Siw => "virtio_pci virtio_console veth dummy sch_netem crc32c_generic siw rdma_ucm",
+    }
+}
 
 /// Where those modules and their dependencies lie. Leaving the rest packed saves most of the time.
 const MODULE_PLACES: &str = "crypto/ fs/configfs/ lib/ net/ drivers/infiniband/ drivers/virtio/ drivers/char/virtio \
@@ -26,16 +32,20 @@ const MODULE_PLACES: &str = "crypto/ fs/configfs/ lib/ net/ drivers/infiniband/ 
 pub struct Kernel(PathBuf);
 
 impl Kernel {
-    /// The cached kernel of a series, fetched first if need be.
-    pub fn get(series: &str) -> Result<Self> {
+    /// The cached kernel of a series, fetched first if need be. Each driver has its own copy, since a
+    /// module that is built later may come from a newer release.
+    pub fn get(series: &str, driver: Driver) -> Result<Self> {
         let cache = cache()?;
-        let folder = cache.join(format!("linux-{series}.v{FORMAT}"));
+        let folder = cache.join(match driver {
+            Driver::Rxe => format!("linux-{series}.v{FORMAT}"),
+            Driver::Siw => format!("linux-{series}-siw.v{FORMAT}"),
+        });
         if !folder.exists() {
             let _lock = lock(&cache)
                 .with_context(|| format!("cannot use the cache {cache:?} (set XDG_CACHE_HOME)"))?;
             if !folder.exists() {
                 let scratch = tempfile::tempdir_in(&cache)?;
-                fs::rename(fetch(series, scratch.path())?, &folder)?;
+                fs::rename(fetch(series, driver, scratch.path())?, &folder)?;
             }
         }
         let kernel = Self(folder);
@@ -77,13 +87,21 @@ fn lock(cache: &Path) -> Result<File> {
 }
 
 /// Makes a cache entry under `scratch`.
-fn fetch(series: &str, scratch: &Path) -> Result<PathBuf> {
+fn fetch(series: &str, driver: Driver, scratch: &Path) -> Result<PathBuf> {
+    if driver == Driver::Siw {
+        siw::check_packages()?;
+    }
     let (tree, kernel) = (scratch.join("tree"), Kernel(scratch.join("entry")));
-    unpack(&download(&package(series)?, &scratch.join("download"))?, &tree)?;
+    let package = package(series)?;
+    unpack(&apt::download(&package, &scratch.join("download"))?, &tree)?;
     if !tree.join("lib").exists() {
         std::os::unix::fs::symlink("usr/lib", tree.join("lib"))?;
     }
     let version = only_entry(&tree.join("lib/modules"))?.file_name().unwrap_or_default().to_owned();
+    if driver == Driver::Siw {
+        let module = tree.join("lib/modules").join(&version).join("kernel/siw.ko");
+        siw::build(series, &package, &scratch.join("build"), &module)?;
+    }
     fs::create_dir_all(kernel.modules())?;
     let packed = scratch.join("packed");
     fs::write(
@@ -99,7 +117,7 @@ fn fetch(series: &str, scratch: &Path) -> Result<PathBuf> {
         .arg(&tree)
         .arg("-S")
         .arg(&version);
-    let plan = output(modprobe.args(MODULES.split(' ')), || ())?;
+    let plan = output(modprobe.args(modules(driver).split(' ')), || ())?;
     let mut seen = std::collections::HashSet::new();
     let paths = plan.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim);
     for (order, path) in paths.filter(|path| seen.insert(*path)).enumerate() {
@@ -127,32 +145,14 @@ fn decompress(from: &Path, to: &Path) -> Result<()> {
 
 /// The newest package of a series. Debian's default series has no number in its metapackage's name.
 fn package(series: &str) -> Result<String> {
-    let mut apt = tool("apt-cache")
-        .ok()
-        .context("the guest's kernel is fetched with Debian's apt, which is missing")?;
-    apt.args(["depends", &format!("linux-image-{series}-amd64"), "linux-image-amd64"]);
-    let listing = apt.stdin(Stdio::null()).output()?.stdout;
-    pick(series, &String::from_utf8_lossy(&listing)).with_context(|| {
+    let needed = apt::dependencies(&[&format!("linux-image-{series}-amd64"), "linux-image-amd64"])?;
+    pick(series, needed).with_context(|| {
         format!("apt lists no Linux {series}: run `sudo apt-get update` (Debian 12 has 6.1 and 6.12, Debian 13 has 6.12)")
     })
 }
 
-fn pick(series: &str, listing: &str) -> Option<String> {
-    let mut needed = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-    needed.find(|name| name.starts_with(&format!("linux-image-{series}."))).map(str::to_owned)
-}
-
-fn download(package: &str, folder: &Path) -> Result<PathBuf> {
-    let record = output(tool("apt-cache")?.args(["show", package]), || ())?;
-    let size = record.lines().find_map(|line| line.strip_prefix("Size: ")?.parse().ok()).unwrap_or(0);
-    eprintln!("rdma-lab: fetching {package} ({}) for the guest, once", indicatif::HumanBytes(size));
-    fs::create_dir(folder)?;
-    let bar = progress("downloading", size)?;
-    let show =
-        || bar.set_position(only_entry(folder).map_or(0, |file| file.metadata().map_or(0, |m| m.len())));
-    output(tool("apt-get")?.args(["-qq", "download", package]).current_dir(folder), show)
-        .context("cannot download the kernel (`sudo apt-get update` helps if apt's lists are old)")?;
-    only_entry(folder)
+fn pick(series: &str, packages: Vec<String>) -> Option<String> {
+    packages.into_iter().find(|name| name.starts_with(&format!("linux-image-{series}.")))
 }
 
 fn unpack(package: &Path, tree: &Path) -> Result<()> {
@@ -180,41 +180,11 @@ fn unpack(package: &Path, tree: &Path) -> Result<()> {
     Ok(())
 }
 
-fn progress(step: &'static str, bytes: u64) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{msg:11} {wide_bar} {bytes}/{total_bytes}")?;
-    Ok(ProgressBar::new(bytes).with_style(style).with_message(step).with_finish(ProgressFinish::AndClear))
-}
-
-fn only_entry(folder: &Path) -> Result<PathBuf> {
-    let entry = folder.read_dir().ok().and_then(|mut entries| entries.next());
-    Ok(entry.with_context(|| format!("the kernel package left nothing in {folder:?}"))??.path())
-}
-
-fn tool(name: &str) -> Result<Command> {
-    let mut command = Command::new(programs::find(name)?);
-    command.env("LC_ALL", "C").stdin(Stdio::null());
-    Ok(command)
-}
-
-/// What a command prints, or its last complaint as the error.
-fn output(command: &mut Command, tick: impl Fn()) -> Result<String> {
-    let (out, err) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    let status = Tethered::spawn(command.stdout(out.try_clone()?).stderr(err.try_clone()?))?.wait(|| {
-        tick();
-        Ok(())
-    })?;
-    let (mut file, mut text) = (if status.success() { out } else { err }, String::new());
-    file.rewind()?;
-    file.read_to_string(&mut text)?;
-    if !status.success() {
-        bail!("{:?} failed: {}", command.get_program(), text.lines().last().unwrap_or("no message"));
-    }
-    Ok(text)
-}
-
 #[cfg(test)]
 mod tests {
-    use super::pick;
+    fn pick(series: &str, listing: &str) -> Option<String> {
+        super::pick(series, crate::apt::depended_on(listing))
+    }
 
     #[test]
     fn picks_the_series_on_debian_12_and_13() {

@@ -1,10 +1,11 @@
 //! `rdma-lab PROGRAM ARGS…` runs a program where RDMA works: on the host if it has an active
-//! device, else in a throw-away QEMU guest with the kernel's Soft-RoCE driver.
+//! device, else in a throw-away QEMU guest with the kernel's Soft-RoCE or Soft-iWARP driver.
 //!
 //! The same executable is process 1 of the guest (see [`agent`]), so both ends of [`link`] and of
 //! [`job`] are always the same version.
 
 mod agent;
+mod apt;
 mod guest;
 mod host;
 mod image;
@@ -14,6 +15,7 @@ mod kernel;
 mod link;
 mod options;
 mod programs;
+mod siw;
 mod stop;
 
 use std::process::ExitCode;

@@ -9,10 +9,28 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Parser, value_parser};
+use clap::{Parser, ValueEnum, value_parser};
 
 /// The guest's ordinary user, `lab`.
 pub const ORDINARY_USER: u32 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Driver {
+    /// Soft-RoCE: rxe0 and rxe1
+    Rxe,
+    /// Soft-iWARP: siw0 and siw1, built from Debian's source package on first use
+    Siw,
+}
+
+impl Driver {
+    /// The name of the link type and of libibverbs' provider, and the start of each device's name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rxe => "rxe",
+            Self::Siw => "siw",
+        }
+    }
+}
 
 /// Runs a program where RDMA works: on this host if it has an active device, else in a throw-away
 /// QEMU guest with two Soft-RoCE devices, rxe0 (192.0.2.1) and rxe1 (192.0.2.2).
@@ -26,6 +44,10 @@ pub struct Options {
     /// The guest's kernel, 6.12 unless named; implies --guest
     #[arg(long, env = "RDMA_LAB_KERNEL", value_parser = ["6.12", "6.1"])]
     kernel: Option<String>,
+
+    /// The driver of the guest's two devices, rxe unless named; implies --guest
+    #[arg(long, env = "RDMA_LAB_DRIVER")]
+    driver: Option<Driver>,
 
     /// Put another program on the PATH, with its libraries [env: RDMA_LAB_WITH=a:b]
     #[arg(long, value_name = "PROGRAM")]
@@ -91,11 +113,19 @@ impl Options {
 
     /// Whether something was asked for that a host's device cannot give.
     pub fn needs_guest(&self) -> bool {
-        self.guest || self.kernel.is_some() || self.user.is_some() || self.memlock.is_some()
+        self.guest
+            || self.kernel.is_some()
+            || self.driver.is_some()
+            || self.user.is_some()
+            || self.memlock.is_some()
     }
 
     pub fn kernel(&self) -> &str {
         self.kernel.as_deref().unwrap_or("6.12")
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.driver.unwrap_or(Driver::Rxe)
     }
 
     pub fn user(&self) -> u32 {

@@ -11,7 +11,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result, bail};
 
-use crate::options::Options;
+use crate::options::{Driver, Options};
 
 /// Debian packages, and the programs of each that every guest has.
 pub const GUEST_TOOLS: &[(&str, &str)] = &[
@@ -64,24 +64,35 @@ pub fn find_main(options: &Options) -> Result<PathBuf> {
     )
 }
 
-/// The Soft-RoCE provider, which libibverbs loads by name, so that `ldd` does not show it.
-pub fn providers() -> Vec<PathBuf> {
+/// The driver's provider, which libibverbs loads by name, so that `ldd` does not show it.
+pub fn providers(driver: Driver) -> Vec<PathBuf> {
+    let start = format!("lib{}-", driver.name());
     let files = Path::new("/usr/lib/x86_64-linux-gnu/libibverbs").read_dir().into_iter().flatten().flatten();
-    files.filter(|file| file.file_name().as_bytes().starts_with(b"librxe-")).map(|file| file.path()).collect()
+    files
+        .filter(|file| file.file_name().as_bytes().starts_with(start.as_bytes()))
+        .map(|file| file.path())
+        .collect()
 }
 
 /// Names every missing package at once.
-pub fn check_packages() -> Result<()> {
-    let packages = HOST_TOOLS.iter().chain(GUEST_TOOLS);
-    let mut missing: Vec<_> = packages
-        .filter(|(_, names)| names.split(' ').any(|name| find(name).is_err()))
-        .map(|tool| tool.0)
-        .collect();
-    if providers().is_empty() {
+pub fn check_packages(driver: Driver) -> Result<()> {
+    let mut missing = lacking(&[HOST_TOOLS, GUEST_TOOLS].concat());
+    if providers(driver).is_empty() {
         missing.push("ibverbs-providers");
     }
+    ask_for("the guest", &missing)
+}
+
+/// Those of the packages that have a program which cannot be found.
+pub fn lacking(packages: &[(&'static str, &str)]) -> Vec<&'static str> {
+    let lacking = packages.iter().filter(|(_, names)| names.split(' ').any(|name| find(name).is_err()));
+    lacking.map(|(package, _)| *package).collect()
+}
+
+/// Fails, saying how to install them, if any packages are `missing`.
+pub fn ask_for(purpose: &str, missing: &[&str]) -> Result<()> {
     if !missing.is_empty() {
-        bail!("the guest needs packages that are missing: sudo apt-get install {}", missing.join(" "));
+        bail!("{purpose} needs packages that are missing: sudo apt-get install {}", missing.join(" "));
     }
     Ok(())
 }

@@ -83,6 +83,27 @@ fn an_ordinary_user_moves_files_in_and_out_and_uses_the_devices() {
 }
 
 #[test]
+fn soft_iwarp_takes_the_place_of_soft_roce_and_carries_data() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let script = r#"set -e
+        rdma link | cut -d' ' -f2,4,8
+        ibv_devinfo | grep -c 'transport:.*iWARP'
+        for address in 192.0.2.2 2001:db8::2; do
+            rping -s -a $address -C 3 -V >/dev/null 2>&1 &
+            until rdma resource show cm_id | grep -q "LISTEN.*$address"; do sleep 0.1; done
+            rping -c -a $address -C 3 -v -V | grep -c 'ping data: rdma-ping-'
+        done"#;
+    let run = lab(folder.path()).env("RDMA_LAB_DRIVER", "siw").args(["sh", "-c", script]).output().unwrap();
+    assert_eq!(
+        text(&run.stdout),
+        "siw0/1 ACTIVE net0\nsiw1/1 ACTIVE net1\n2\n3\n3\n",
+        "{}",
+        text(&run.stderr)
+    );
+    assert_eq!(run.status.code(), Some(0));
+}
+
+#[test]
 fn a_terminal_gives_the_program_a_terminal_and_a_missing_output_is_an_error() {
     use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
     use rustix::termios::{Winsize, tcsetwinsize};
@@ -170,6 +191,7 @@ fn bad_input_gets_one_line_before_any_boot() {
         ("--frob true", 125, "unexpected argument '--frob'"),
         ("--guest", 125, "<PROGRAM>"),
         ("--kernel 5.4 true", 125, "6.12, 6.1"),
+        ("--driver mlx5 true", 125, "rxe, siw"),
         ("--cpus 0 true", 125, "1..=64"),
         ("--memory 2048 true", 125, "at least 256M"),
         ("--memlock lots true", 125, "such as 64K"),
