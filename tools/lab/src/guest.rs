@@ -28,12 +28,17 @@ const CONSOLE_LINES: usize = 80;
 /// that buries the cause.
 const LAST_WORDS: [&str; 3] = ["KVM internal error", "KVM: entry failed", "Kernel panic - not syncing"];
 
+/// Everything but what is slow to emulate: five levels of page tables, the switching of SMAP around
+/// each copy from a program, and ERMS, with which the kernel and libc copy one byte at a time.
+const PROCESSOR: &str = "max,la57=off,smap=off,erms=off";
+
 /// A failed kernel or init ends QEMU at once. Under emulation a processor can crash on code that
 /// another is patching, as the kernel does when it starts or stops trusting the TSC: so it always
-/// trusts it, and boots on one processor, and init starts the others. The rest skips work that only
-/// slows the boot.
+/// trusts it, and boots on one processor, and init starts the others. The emulator translates code
+/// anew for each address that it runs at, so programs and libraries get the same address every time.
+/// The rest skips work that only slows the boot.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic \
-    tsc=reliable maxcpus=1 \
+    tsc=reliable maxcpus=1 norandmaps \
     mitigations=off cryptomgr.notests no_timer_check rodata=off init_on_alloc=0 lpj=4000000 \
     initcall_blacklist=btf_module_init,tracer_init_tracefs,trace_eval_init,init_kprobe_trace,i8042_init,\
     ftrace_check_for_weak_functions,slab_sysfs_init";
@@ -119,7 +124,7 @@ impl Guest {
         let qemu = Tethered::spawn(
             Command::new(programs::find("qemu-system-x86_64")?)
                 .args(["-accel", if kvm { "kvm" } else { "tcg" }])
-                .args(["-cpu", "max,la57=off"]) // Five levels of page tables are slow to emulate.
+                .args(["-cpu", PROCESSOR])
                 .args(["-smp", &options.cpus.to_string(), "-m", &format!("{}M", options.memory >> 20)])
                 .args(["-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot"])
                 .args(["-serial", "file:/dev/stdout", "-chardev", "socket,id=link,fd=0"])
