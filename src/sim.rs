@@ -52,6 +52,7 @@ use crate::simulation::{self, Network, Profile, View};
 /// |---|---|---|---|---|
 /// | `connectx` | RoCE | up to 2 GiB | 972 | Short data reaches its buffer only when its completion is polled. |
 /// | `connectx-infiniband` | InfiniBand | up to 2 GiB | 972 | The same. |
+/// | `connectx-infiniband-vf` | InfiniBand | up to 2 GiB | 972 | The same, and as a virtual function it needs the peer's GID. |
 /// | `broadcom` | RoCE | advertised, but none | 96 | A stopped queue pair refuses requests. |
 /// | `iwarp` | iWARP | none | 48 | Reliable connections through `cm` only. No immediate data or atomics. A message without a receive ends the connection. A read's sink needs remote write access. |
 /// | `omni-path` | InfiniBand | none | 0 | |

@@ -1,7 +1,10 @@
 //! `rdma-doctor` on the guest's real sysfs.
 
+mod common;
+
 use std::process::Command;
 
+use common::{far, near};
 use serde_json::Value;
 
 /// The exit status and the report, with `rdma-doctor` started behind `prefix`.
@@ -27,8 +30,23 @@ fn the_healthy_guest_has_no_error_and_no_warning() {
         let (status, report) = doctor(&prefix);
         let names: Vec<_> =
             report["devices"].as_array().unwrap().iter().map(|device| &device["name"]).collect();
-        assert_eq!(names, ["rxe0", "rxe1"]);
+        assert_eq!(names, [&near().device[..], &far().device[..]]);
         assert_eq!((status, codes(&report, "error"), codes(&report, "warning")), (Some(0), vec![], vec![]));
+    }
+}
+
+#[test]
+fn each_adapter_has_its_interface_and_subnet() {
+    let (_, report) = doctor("");
+    for (index, node) in [near(), far()].into_iter().enumerate() {
+        let device = &report["devices"][index];
+        let interface = &device["ports"][0]["interfaces"][0];
+        assert_eq!(
+            [&interface["name"], &interface["subnets"][0]],
+            [&node.interface[..], "192.0.2.0/24"],
+            "{device}"
+        );
+        assert_eq!(device["iwarp"], node.device.starts_with("siw"));
     }
 }
 

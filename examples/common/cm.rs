@@ -5,9 +5,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use safe_rdma::cm::{CmEventKind, CmId};
-use safe_rdma::{Context, ErrorKind, GidType, LinkLayer, Port, QueuePair, Reliable, Unconnected};
+use safe_rdma::{
+    Context, Error, ErrorKind, GidType, LinkLayer, Port, QueuePair, Reliable, Status, Unconnected,
+};
 
-use super::{GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
+use super::{Failure, GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
 
 pub type UnconnectedPair = QueuePair<'static, Reliable, Unconnected>;
 
@@ -38,9 +40,10 @@ impl Connector {
 
     /// A server and its client, at an IP address of `port`.
     pub fn pair(context: &Context, port: &Port) -> Result<(Self, Self)> {
-        let listener = listener_on(context, port)?.ok_or(
-            "--loopback with -R needs an IP address on the port, which on InfiniBand means IPoIB; or leave out -R",
-        )?;
+        let listener = listener_on(context, port)?.ok_or(match context.device().is_iwarp() {
+            true => "--loopback on iWARP needs an IP address on the port's interface, which rdma-doctor names",
+            false => "--loopback with -R needs an IP address on the port, which on InfiniBand means IPoIB; or leave out -R",
+        })?;
         let client = Self::Client(listener.local_addr().into_iter().collect());
         Ok((Self::Server(vec![listener]), client))
     }
@@ -100,12 +103,12 @@ impl Connector {
 fn listener_on(context: &Context, port: &Port) -> Result<Option<CmId>> {
     let gids = port.gids()?;
     let routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    if port.link_layer() != LinkLayer::INFINIBAND {
+    if port.link_layer() == LinkLayer::ETHERNET && !context.device().is_iwarp() {
         let entries = gids.iter().filter(|entry| entry.gid_type == GidType::ROCE_V2);
         let ip = entries.map(|entry| entry.gid.to_ip()).find(routable);
         return Ok(ip.map(|ip| CmId::listening((ip, 0))).transpose()?);
     }
-    // An InfiniBand GID is no IP address. Binding each of the host's addresses shows which device has it.
+    // Only on RoCE is a GID an IP address. Binding each of the host's addresses shows which device has it.
     let addresses: Vec<IpAddr> = if context.device().is_simulated() {
         // Those that SAFE_RDMA_SIM gives a program.
         vec![[192, 0, 2, 1].into(), [192, 0, 2, 2].into()]
@@ -128,7 +131,21 @@ fn listener_on(context: &Context, port: &Port) -> Result<Option<CmId>> {
 
 /// Fails if the peer of `id` has disconnected or died, or the device is being removed.
 pub fn check(id: &CmId) -> Result<()> {
-    match id.channel().next_event(Duration::ZERO)?.map(|event| event.kind) {
+    check_for(id, Duration::ZERO)
+}
+
+/// On iWARP the end of a connection flushes its requests, and is reported only then. If that is the
+/// cause of `failure`, this returns the cause instead.
+pub fn cause_of(failure: Failure, id: &CmId) -> Failure {
+    const REPORT_DELAY: Duration = Duration::from_millis(500);
+    match failure.downcast_ref().and_then(Error::status) {
+        Some(Status::FLUSHED) => check_for(id, REPORT_DELAY).err().unwrap_or(failure),
+        _ => failure,
+    }
+}
+
+fn check_for(id: &CmId, wait: Duration) -> Result<()> {
+    match id.channel().next_event(wait)?.map(|event| event.kind) {
         Some(CmEventKind::Disconnected) => Err(PeerGone.into()),
         Some(CmEventKind::DeviceRemoved) => Err("the device is being removed".into()),
         Some(CmEventKind::Failed(error)) => Err(error.into()),

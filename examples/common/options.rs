@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use safe_rdma::{Context, Port};
+use safe_rdma::{Context, Mtu, Port, ProtectionDomain, QueuePair};
 
 use super::{Result, cli};
 
@@ -25,7 +25,7 @@ pub struct SharedOptions {
     /// The port that the server listens on
     #[arg(short, long, default_value_t = 18515)]
     pub port: u16,
-    /// Connect through rdma_cm, which picks the device, the GID and the MTU from the address
+    /// Connect through rdma_cm, which picks the device, the GID and the MTU from the address [default: only on iWARP]
     #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
     pub rdma_cm: bool,
     /// Print one JSON object instead of text
@@ -37,8 +37,8 @@ pub struct SharedOptions {
 }
 
 impl SharedOptions {
-    /// Opens the device and the port that the flags name, or else the first active ones. A `size` that
-    /// the port cannot carry is refused here, before any memory is taken for it.
+    /// Opens the device and the port that the flags name, or else the first active ones. A device without
+    /// reliable connections, and a `size` that the port cannot carry, are refused here, before any wait for a peer.
     pub fn open(&self, size: usize) -> Result<(Context, Port)> {
         let context = self.device.as_deref().map_or_else(Context::open_default, Context::open)?;
         if context.device().is_simulated() && !self.loopback {
@@ -46,12 +46,38 @@ impl SharedOptions {
             return Err(format!("{name} is simulated, and reaches no other process: add --loopback").into());
         }
         let port = self.device_port.map_or_else(|| context.active_port(), |number| context.port(number))?;
+        let domain = ProtectionDomain::new(&context)?;
+        QueuePair::builder(&domain).port(port.number()).send_depth(1).receive_depth(0).build()?;
+        drop(domain);
         match port.max_message_size() {
             most if size > most => {
                 Err(format!("{size} bytes is more than the device's longest message, {most}").into())
             }
             _ => Ok((context, port)),
         }
+    }
+
+    /// Turns -R on for an iWARP device, which has no other way to connect. `gid_index` and `mtu` are the
+    /// program's flags, which that would leave without effect.
+    pub fn use_cm_on_iwarp(
+        &mut self,
+        context: &Context,
+        gid_index: Option<u8>,
+        mtu: Option<Mtu>,
+    ) -> Result<()> {
+        if self.rdma_cm || !context.device().is_iwarp() {
+            return Ok(());
+        }
+        let reason = format!("{} is an iWARP device, which connects only through rdma_cm", context.name());
+        let setting = gid_index.map(|index| format!("GID {index}")).or(mtu.map(|mtu| format!("MTU {mtu}")));
+        if let Some(setting) = setting {
+            return Err(format!("cannot use {setting}: {reason}; leave that flag out").into());
+        }
+        if !self.loopback {
+            eprintln!("note: {reason}: running with -R, which a peer written in C must be given");
+        }
+        self.rdma_cm = true;
+        Ok(())
     }
 
     /// What the reports call this process.

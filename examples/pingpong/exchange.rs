@@ -15,23 +15,33 @@ const ADDRESS_LEN: usize = 52;
 const KEEP_OPEN: &[u8; 5] = b"sr/1\0";
 
 /// Connects `pair`. Also returns the TCP connection, if the peer keeps it open.
+///
+/// Packets are routed by GID only if this end `needs_gid`, or is a server whose client sent one.
+/// `ibv_rc_pingpong` fails if it is sent a GID and has no -g.
 pub fn connect(
     pair: UnconnectedPair,
     mut tcp: Tcp,
+    needs_gid: bool,
     timeout: Duration,
 ) -> Result<(QueuePair<'static>, Option<Tcp>)> {
     if tcp.role == Role::Client {
-        tcp.send(&encode(&pair.endpoint()?))?;
+        tcp.send(&encode(&gid_only_if(needs_gid, pair.endpoint()?)))?;
     }
-    let pair = pair.connect(&decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?)?;
+    let peer = decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?;
+    let uses_gid = needs_gid || (tcp.role == Role::Server && peer.gid() != Gid::default());
+    let pair = pair.connect(&gid_only_if(uses_gid, peer))?;
     let keep_open = if tcp.role == Role::Client {
         tcp.send(KEEP_OPEN)?;
         receive(&mut tcp, KEEP_OPEN.len(), timeout).is_ok_and(|echo| echo == KEEP_OPEN)
     } else {
-        tcp.send(&encode(&pair.endpoint()?))?;
+        tcp.send(&encode(&gid_only_if(uses_gid, pair.endpoint()?)))?;
         receive(&mut tcp, KEEP_OPEN.len(), timeout)? == KEEP_OPEN && tcp.send(KEEP_OPEN).is_ok()
     };
     Ok((pair, keep_open.then_some(tcp)))
+}
+
+fn gid_only_if(keep: bool, endpoint: Endpoint) -> Endpoint {
+    if keep { endpoint } else { endpoint.with_gid(Gid::default()) }
 }
 
 /// Waits for at least `len` bytes.

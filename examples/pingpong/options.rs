@@ -14,7 +14,7 @@ use crate::common::options::SharedOptions;
 pub struct Options {
     #[command(flatten)]
     pub shared: SharedOptions,
-    /// The GID to use [default: RoCE v2 with a routable address]
+    /// The GID to use [default: RoCE v2 with a routable address; on InfiniBand none, unless the port needs one]
     #[arg(short, long = "gid-idx", value_name = "INDEX")]
     pub gid_index: Option<u8>,
     /// The size of a message, such as 64, 4K or 1MiB
@@ -24,9 +24,9 @@ pub struct Options {
     #[arg(short = 'n', long = "iters", value_name = "COUNT", default_value_t = 1000)]
     #[arg(value_parser = value_parser!(u32).range(1..=100_000_000))]
     pub iterations: u32,
-    /// The MTU
-    #[arg(short, long, default_value = "1024", value_parser = cli::mtu)]
-    pub mtu: Mtu,
+    /// The MTU [default: 1024, or the port's if that is smaller]
+    #[arg(short, long, value_parser = cli::mtu)]
+    pub mtu: Option<Mtu>,
     /// Sleep until each completion instead of polling
     #[arg(short, long)]
     pub events: bool,

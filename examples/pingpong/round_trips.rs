@@ -15,8 +15,6 @@ use crate::options::Options;
 
 /// Receive buffers. The server can be sending one back while the other is posted for the next message.
 const BUFFERS: usize = 2;
-/// Messages up to this size are sent inline, which every adapter allows.
-const INLINE: usize = 32;
 /// How often a waiting end checks that its peer is still there.
 const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -40,7 +38,7 @@ impl<'a> Resources<'a> {
 
     /// A queue pair with its receives posted.
     pub fn build_pair(&self, builder: QueuePairBuilder<'static>) -> Result<UnconnectedPair> {
-        let builder = builder.completion_queue(&self.queue).max_inline(INLINE).windows(false);
+        let builder = builder.completion_queue(&self.queue).windows(false);
         let mut pair = builder.send_depth(BUFFERS).receive_depth(BUFFERS).build()?;
         for _ in 0..BUFFERS {
             pair.post_receive(Receive::new(Buffer::with_capacity(&self.domain, self.options.size)?))?;
@@ -63,15 +61,25 @@ impl<'a> Resources<'a> {
             .try_reserve_exact(rounds as usize)
             .map_err(|error| format!("cannot keep {rounds} times: {error}"))?;
         let (mut posted, mut sent, mut received) = (0, 0, 0);
+        let inline = size <= pair.max_inline();
         let mut last = ping.as_ref().map(|_| Instant::now());
+        let mut unanswered: Option<Buffer> = None;
         while sent < rounds || received < rounds {
-            if let Some(ping) = ping.as_ref().filter(|_| posted == sent && posted == received) {
-                if size <= INLINE {
-                    pair.post(Message::new(&ping[..]))
-                } else {
-                    pair.post(Message::new(ping))
-                }?;
-                posted += 1;
+            // Sending only once the last send has completed leaves a receive posted for the peer's next
+            // message. On iWARP, one that finds none ends the connection.
+            if posted == sent {
+                if let Some(ping) = ping.as_ref().filter(|_| posted == received) {
+                    if inline { pair.post(Message::new(&ping[..])) } else { pair.post(Message::new(ping)) }?;
+                    posted += 1;
+                } else if let Some(message) = unanswered.take() {
+                    if inline {
+                        pair.post(Message::new(&message[..]))?;
+                        pair.post_receive(Receive::new(message))?;
+                    } else {
+                        pair.post(Message::new(message))?;
+                    }
+                    posted += 1;
+                }
             }
             let done = self.next_done(&mut pair, &mut check_peer)?;
             done.check()?;
@@ -90,10 +98,13 @@ impl<'a> Resources<'a> {
                         return Err("the last answer does not hold the bytes that were sent".into());
                     }
                     Some(_) => Some(message),
-                    None if size <= INLINE => {
-                        pair.post(Message::new(&message[..])).map(|()| Some(message))?
+                    None if unanswered.is_some() => {
+                        return Err("the peer sent a message before it had the answer to the last".into());
                     }
-                    None => pair.post(Message::new(message)).map(|()| None)?,
+                    None => {
+                        unanswered = Some(message);
+                        None
+                    }
                 };
                 let now = Instant::now();
                 times.extend(last.replace(now).map(|last| (now - last).as_secs_f32() * 1e6));

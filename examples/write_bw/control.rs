@@ -1,5 +1,6 @@
 //! The connection that carries the exchange, and tells whether the peer is still there.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::common::tcp::Tcp;
@@ -138,6 +139,19 @@ impl Control {
             if self.inbox.len() > Encoding::WithGid.len() {
                 return Err(unexpected_message("a single message", &self.inbox));
             }
+        }
+        Ok(())
+    }
+
+    /// Waits until `is_done`, unless the peer goes. `failure` starts the error for a wait that runs out.
+    pub fn wait_until(&mut self, failure: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while !is_done()? {
+            if start.elapsed() >= self.timeout {
+                return Err(timed_out(failure, self.timeout));
+            }
+            self.check()?;
+            thread::yield_now();
         }
         Ok(())
     }

@@ -22,22 +22,28 @@ use common::tcp::Tcp;
 use common::{Result, both_ends};
 use options::Options;
 use report::Report;
+use safe_rdma::{Context, Port};
 use session::Session;
 
 fn main() -> ExitCode {
-    common::cli::main(|options: Options| {
+    common::cli::main(|mut options: Options| {
         options.check()?;
-        let mut report = Report::new(&options)?;
-        let outcome = run(&options, &mut report);
+        report::check_plot(&options)?;
+        let (context, port) = options.shared.open(options.largest())?;
+        if !options.shared.rdma_cm {
+            session::check_settings(&options, &context, &port)?;
+        }
+        options.fit_to(&context)?;
+        let mut report = Report::new(&options);
+        let outcome = run(&options, context, port, &mut report);
         // The sizes that were measured before a failure are still reported.
         let finished = report.finish(outcome.is_ok());
         outcome.and(finished)
     })
 }
 
-fn run(options: &Options, report: &mut Report) -> Result<()> {
+fn run(options: &Options, context: Context, port: Port, report: &mut Report) -> Result<()> {
     let shared = &options.shared;
-    let (context, port) = shared.open(options.largest())?;
     let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
     match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
@@ -60,7 +66,6 @@ fn run(options: &Options, report: &mut Report) -> Result<()> {
             )
         }
         (false, false) => {
-            session::check_settings(options, &context, &port)?;
             Session::over_tcp(options, (context, port), Tcp::new(host, shared.port, timeout)?)?.run(report)
         }
     }

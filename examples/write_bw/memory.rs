@@ -56,6 +56,18 @@ impl Target {
         Ok(written)
     }
 
+    /// Whether a write of the pattern has reached every slot.
+    pub fn all_written(&self) -> Result<bool> {
+        for offset in (0..self.memory.len()).step_by(self.slot) {
+            let mut byte = [0];
+            self.memory.copy_out(offset, &mut byte)?;
+            if byte == [0] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Ends the peer's access, and counts the bytes that are not what writes of `size` bytes leave:
     /// the pattern at the start of each slot, and zeroes behind it.
     pub fn wrong_bytes(self, size: usize) -> Result<u64> {

@@ -11,6 +11,9 @@ use crate::common::{Result, timed_out};
 use crate::wire::Encoding;
 
 const DEPTH: usize = 8;
+/// On iWARP a message that finds no receive ends the connection, instead of being sent again. These hold a
+/// minute of heartbeats, for an end that is busy or paused.
+const IWARP_RECEIVES: usize = 600;
 /// More than any version of perftest sends at once.
 const MAX_MESSAGE: usize = 512;
 
@@ -25,10 +28,16 @@ impl Messages {
     pub fn connect(connector: &mut Connector, timeout: Duration) -> Result<Self> {
         let build = |id: &CmId| {
             let domain = Arc::new(ProtectionDomain::new(Arc::new(id.context()?))?);
-            let pool = BufferPool::new(&domain, 2 * DEPTH, MAX_MESSAGE)?;
+            let receives = match domain.context() {
+                context if context.device().is_iwarp() => {
+                    IWARP_RECEIVES.min(context.capabilities().max_queue_depth)
+                }
+                _ => DEPTH,
+            };
+            let pool = BufferPool::new(&domain, DEPTH + receives, MAX_MESSAGE)?;
             let mut pair =
-                id.queue_pair(&domain).send_depth(DEPTH).receive_depth(DEPTH).windows(false).build()?;
-            for _ in 0..DEPTH {
+                id.queue_pair(&domain).send_depth(DEPTH).receive_depth(receives).windows(false).build()?;
+            for _ in 0..receives {
                 pair.post_receive(Receive::new(pool.take(Duration::ZERO)?))?;
             }
             Ok((pair, pool))
@@ -68,6 +77,7 @@ impl Messages {
                 },
                 outcome => outcome?,
             };
+            done.check().map_err(|error| cm::cause_of(error.into(), &self.id))?;
             let received = done.is_receive();
             let buffer = done.finish()?;
             if received {

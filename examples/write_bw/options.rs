@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use safe_rdma::Mtu;
+use safe_rdma::{Context, Mtu};
 
 use crate::common::options::SharedOptions;
 use crate::common::{Result, cli};
+
+/// Writes in flight without -t, as in perftest.
+const DEFAULT_DEPTH: u16 = 128;
 
 /// Measures RDMA write bandwidth. Either end can be perftest's ib_write_bw.
 ///
@@ -17,7 +20,7 @@ use crate::common::{Result, cli};
 pub struct Options {
     #[command(flatten)]
     pub shared: SharedOptions,
-    /// The GID to use [default: RoCE v2 with a routable address]
+    /// The GID to use [default: RoCE v2 with a routable address; on InfiniBand none, unless the port needs one]
     #[arg(short = 'x', long, value_name = "INDEX")]
     pub gid_index: Option<u8>,
     /// Measure every power of two from 2 B to 8 MiB, in place of -s
@@ -32,9 +35,9 @@ pub struct Options {
     /// Write for this long, in place of -n
     #[arg(short = 'D', long, value_name = "SECONDS", conflicts_with = "all", value_parser = cli::seconds)]
     pub duration: Option<Duration>,
-    /// Writes in flight on each queue pair
-    #[arg(short, long, value_name = "COUNT", default_value_t = 128, value_parser = value_parser!(u16).range(1..=15000))]
-    tx_depth: u16,
+    /// Writes in flight on each queue pair [default: 128, or the device's limit]
+    #[arg(short, long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=15000))]
+    tx_depth: Option<u16>,
     /// Ask for a completion every so many writes [default: 100; 1 if -s is above 8K; with -l, the list]
     #[arg(short = 'Q', long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=1024))]
     cq_mod: Option<u16>,
@@ -82,14 +85,27 @@ impl Options {
         let (list, every) = (usize::from(self.list), self.signal_every());
         let problem = if self.duration.is_none() && !self.iterations.is_multiple_of(self.list.into()) {
             format!("-n {} is not a multiple of -l {list}", self.iterations)
-        } else if self.list > self.tx_depth {
-            format!("-l {list} is more than -t {}, so a list would never fit", self.tx_depth)
+        } else if self.list > self.tx_depth() {
+            format!("-l {list} is more than -t {}, so a list would never fit", self.tx_depth())
         } else if list > 1 && !list.is_multiple_of(every) {
             format!("-l {list} is not a multiple of -Q {every}")
         } else {
             return Ok(());
         };
         Err(problem.into())
+    }
+
+    /// Changes the defaults that the device cannot meet. What a flag asks for stays.
+    pub fn fit_to(&mut self, context: &Context) -> Result<()> {
+        self.shared.use_cm_on_iwarp(context, self.gid_index, self.mtu)?;
+        // A queue pair keeps one slot of its send queue for itself.
+        let most = context.capabilities().max_queue_depth.saturating_sub(1);
+        self.tx_depth.get_or_insert(most.clamp(1, DEFAULT_DEPTH.into()) as u16);
+        self.check()
+    }
+
+    fn tx_depth(&self) -> u16 {
+        self.tx_depth.unwrap_or(DEFAULT_DEPTH)
     }
 
     pub fn sizes(&self) -> Vec<usize> {
@@ -102,7 +118,7 @@ impl Options {
 
     pub fn depth(&self) -> usize {
         let writes = if self.duration.is_some() { u64::MAX } else { self.iterations };
-        writes.min(self.tx_depth.into()) as usize
+        writes.min(self.tx_depth().into()) as usize
     }
 
     pub fn signal_every(&self) -> usize {

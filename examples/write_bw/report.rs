@@ -64,26 +64,8 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    /// Fails now, and not after the test, if the plot cannot be written.
-    pub fn new(options: &'a Options) -> Result<Self> {
-        if let Some(path) = &options.plot {
-            if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")) {
-                return Err(format!(
-                    "--plot draws SVG, so its file must end in .svg, which {path:?} does not"
-                )
-                .into());
-            }
-            let existed = path.symlink_metadata().is_ok();
-            OpenOptions::new()
-                .append(true)
-                .create(true)
-                .open(path)
-                .map_err(|error| unwritable(path, error))?;
-            if !existed {
-                fs::remove_file(path)?;
-            }
-        }
-        Ok(Self { silent: false, ..Self::silent(options) })
+    pub fn new(options: &'a Options) -> Self {
+        Self { silent: false, ..Self::silent(options) }
     }
 
     /// For the server's end of `--loopback`.
@@ -198,6 +180,20 @@ impl<'a> Report<'a> {
             "results": self.rows.iter().map(result).collect::<Value>(),
         })
     }
+}
+
+/// Fails now, and not after the test, if the plot cannot be written.
+pub fn check_plot(options: &Options) -> Result<()> {
+    let Some(path) = &options.plot else { return Ok(()) };
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg")) {
+        return Err(format!("--plot draws SVG, so its file must end in .svg, which {path:?} does not").into());
+    }
+    let existed = path.symlink_metadata().is_ok();
+    OpenOptions::new().append(true).create(true).open(path).map_err(|error| unwritable(path, error))?;
+    if !existed {
+        fs::remove_file(path)?;
+    }
+    Ok(())
 }
 
 fn columns([size, iterations, peak, average, rate]: [&str; 5]) -> String {

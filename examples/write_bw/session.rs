@@ -1,12 +1,11 @@
 //! One end of a test, from the first message to the last.
 
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Buf;
 use safe_rdma::cm::CmId;
-use safe_rdma::{
-    CompletionQueue, Context, Frozen, LinkLayer, Mtu, Port, ProtectionDomain, QueuePair, QueuePairBuilder,
-};
+use safe_rdma::{CompletionQueue, Context, Frozen, Mtu, Port, ProtectionDomain, QueuePair, QueuePairBuilder};
 
 use crate::common::cm::{self, Connector, UnconnectedPair};
 use crate::common::tcp::Tcp;
@@ -60,8 +59,7 @@ impl<'a> Session<'a> {
 
     /// Connects the queue pairs by exchanging their `PairInfo`.
     pub fn over_tcp(options: &'a Options, (context, port): (Context, Port), tcp: Tcp) -> Result<Self> {
-        let (role, with_gid) =
-            (tcp.role, port.link_layer() == LinkLayer::ETHERNET || options.gid_index.is_some());
+        let (role, with_gid) = (tcp.role, port.needs_global_route() || options.gid_index.is_some());
         let mut control = Control::new(Link::Tcp(tcp), role, options.shared.timeout);
         control.encoding = if with_gid { Encoding::WithGid } else { Encoding::Short };
         let mut session = Self::new(options, context, Some(port.clone()), control)?;
@@ -162,12 +160,19 @@ impl<'a> Session<'a> {
     /// Each size gets new memory. So each can be verified, both ends print it, and a sweep gets as
     /// far as the locked-memory limit allows.
     fn with_write_bw(&mut self, report: &mut Report) -> Result<()> {
+        // On iWARP the end that accepted a connection may not be the first to send on it.
+        let mut client_goes_first = self.options.bidirectional
+            && self.control.role == Role::Server
+            && self.domain.context().device().is_iwarp();
         for size in self.options.sizes() {
             let target = self.target(size)?;
             let source = self.writes().then(|| memory::source(&self.domain, size)).transpose()?;
             for index in 0..self.ours.len() {
                 let info = with_slot(self.ours[index], target.as_ref(), index)?;
                 self.theirs[index] = self.control.exchange_info(&info)?;
+            }
+            if let Some(target) = target.as_ref().filter(|_| mem::take(&mut client_goes_first)) {
+                self.control.wait_until("the peer wrote nothing", || target.all_written())?;
             }
             let ours = source.map(|source| self.write(&source, report)).transpose()?;
             self.barrier()?;

@@ -62,9 +62,9 @@ impl TestFlags {
 /// How a [`PairInfo`] is written. Nothing on the wire announces it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
-    /// Over TCP, on InfiniBand.
+    /// Over TCP, where a LID is enough.
     Short,
-    /// Over TCP, on RoCE or with -x.
+    /// Over TCP, with -x or on a port that needs a GID.
     WithGid,
     /// Over rdma_cm.
     Binary,

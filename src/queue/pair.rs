@@ -221,6 +221,11 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         self.send.inner.limits.message
     }
 
+    /// The longest `&[u8]` that a request can copy inline. Some adapters have no inline data.
+    pub fn max_inline(&self) -> usize {
+        self.send.inner.limits.inline
+    }
+
     /// The C object, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_qp {
         self.core().raw()

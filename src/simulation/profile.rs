@@ -106,6 +106,14 @@ impl Profile {
     pub(crate) const CONNECTX_INFINIBAND: Self =
         Self { name: "connectx-infiniband", protocol: Protocol::InfiniBand, ..Self::CONNECTX };
 
+    /// A virtual function, as a virtual machine has it. Its packets need a global route header.
+    const CONNECTX_INFINIBAND_VF: Self = Self {
+        name: "connectx-infiniband-vf",
+        part_id: 4120,
+        needs_global_route: true,
+        ..Self::CONNECTX_INFINIBAND
+    };
+
     /// What the models below start from.
     const PLAIN: Self = Self {
         windows: Windows::Absent,
@@ -156,7 +164,14 @@ impl Profile {
 
     /// The profile with this name, in either letter case and with `_` for `-`.
     pub(crate) fn named(name: &str) -> Result<Self> {
-        let all = [Self::CONNECTX, Self::CONNECTX_INFINIBAND, Self::BROADCOM, Self::IWARP, Self::OMNI_PATH];
+        let all = [
+            Self::CONNECTX,
+            Self::CONNECTX_INFINIBAND,
+            Self::CONNECTX_INFINIBAND_VF,
+            Self::BROADCOM,
+            Self::IWARP,
+            Self::OMNI_PATH,
+        ];
         let wanted = name.trim().replace('_', "-");
         all.iter().find(|profile| profile.name.eq_ignore_ascii_case(&wanted)).cloned().ok_or_else(|| {
             let known = all.each_ref().map(|profile| profile.name).join(", ");

@@ -23,14 +23,15 @@ fn a_sweep_is_verified_printed_and_drawn() {
 
 #[test]
 fn every_way_of_posting_delivers_the_bytes() {
+    let inline = if is_iwarp() { 48 } else { 200 };
     for (flags, size, writes, signal_every) in [
         ("-s 1 -n 1", 1, 1, 1),
         ("-s 2 -n 301", 2, 301, 100),
         ("-s 2 -n 301 -N -Q 7 -t 7", 2, 301, 7),
         ("-s 64k -n 9 -t 4 -N", 65536, 9, 1),
         ("-s 8KiB -n 10 -q 4 -b", 8192, 40, 10),
-        ("-s 200 -I 200 -n 96 -l 32", 200, 96, 32),
-        ("-s 201 -I 200 -n 96 -l 12 -Q 3 -q 2 -N", 201, 192, 3),
+        (&format!("-s {inline} -I {inline} -n 96 -l 32"), inline, 96, 32),
+        (&format!("-s {} -I {inline} -n 96 -l 12 -Q 3 -q 2 -N", inline + 1), inline + 1, 192, 3),
         ("-s 4K -n 20 -R", 4096, 20, 20),
         ("-s 0.5K -n 50 -R -q 2 -b", 512, 100, 50),
     ] {
@@ -83,5 +84,23 @@ fn bad_flags_get_one_line() {
         ("--timeout 0.1 -R", "no client came within 100ms"),
     ] {
         assert_eq!(run(&format!("write_bw {flags}")).failed_with(text).stdout, "");
+    }
+}
+
+/// The exchange over TCP.
+mod not_iwarp {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[test]
+    fn a_gid_is_sent_only_where_it_is_needed_or_asked_for() {
+        for (flags, with_gid) in [("", needs_gid()), ("-x 0", true)] {
+            let (_client, mut stream) = pose_as_server(&format!("write_bw {flags}"));
+            // perftest's version, page size, cache line size and MTU.
+            stream.write_all(b"6.06\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x10\0\0\0\0\x403\0").unwrap();
+            stream.read_exact(&mut [0; 26]).unwrap();
+            assert_eq!(stream.read(&mut [0; 256]).unwrap(), if with_gid { 108 } else { 59 }, "{flags}");
+        }
     }
 }

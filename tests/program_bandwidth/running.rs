@@ -2,19 +2,30 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::fs::{self, File};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use safe_rdma::{Context, Device};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::assert_guest;
+use crate::common::{assert_guest, near};
 
 /// Long enough for an emulated guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Whether the fabric is iWARP, where our programs always use rdma_cm.
+pub fn is_iwarp() -> bool {
+    Device::find(&near().device).unwrap().is_iwarp()
+}
+
+/// Whether the fabric routes by GID even if no flag says so.
+pub fn needs_gid() -> bool {
+    Context::open(&near().device).unwrap().active_port().unwrap().needs_global_route()
+}
 
 /// A port that no other test has used.
 pub fn port() -> u16 {
@@ -68,7 +79,7 @@ pub fn serve(line: &str) -> (Running, u16) {
     let mut server = start(&format!("{line} -p {port}"));
     eventually(line, || {
         assert!(server.child.try_wait().unwrap().is_none(), "{line}: {}", server.output("stderr"));
-        let (table, marks) = if line.contains(" -R") {
+        let (table, marks) = if line.contains(" -R") || is_iwarp() {
             (run("rdma resource show cm_id").stdout, [format!(":{port} "), "LISTEN".into()])
         } else {
             let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap());
@@ -90,6 +101,19 @@ pub fn pair(server: &str, client: &str) -> [Ended; 2] {
 pub fn pose_as_client(server: &str) -> (Running, TcpStream) {
     let (server, port) = serve(server);
     (server, TcpStream::connect(("127.0.0.1", port)).unwrap())
+}
+
+/// Starts a client, and accepts it in place of a server.
+pub fn pose_as_server(client: &str) -> (Running, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let mut running = start(&format!("{client} 127.0.0.1 -p {}", listener.local_addr().unwrap().port()));
+    let (stream, _) = eventually(client, || {
+        assert!(running.child.try_wait().unwrap().is_none(), "{client}: {}", running.output("stderr"));
+        listener.accept().ok()
+    });
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    (running, stream)
 }
 
 impl Running {

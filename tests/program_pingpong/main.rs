@@ -41,3 +41,20 @@ fn bad_flags_get_one_line() {
         assert_eq!(run(&format!("pingpong {flags}")).failed_with(text).stdout, "");
     }
 }
+
+/// The exchange over TCP.
+mod not_iwarp {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_gid_is_sent_only_where_it_is_needed_or_asked_for() {
+        for (flags, with_gid) in [("", needs_gid()), ("-g 0", true)] {
+            let (_client, mut stream) = pose_as_server(&format!("pingpong {flags}"));
+            let mut address = [0; 52];
+            stream.read_exact(&mut address).unwrap();
+            assert_eq!(address[19..51] != [b'0'; 32], with_gid, "{flags}: {}", address.escape_ascii());
+        }
+    }
+}

@@ -31,6 +31,7 @@ impl State {
             IpAddr::V6(ip) => ip,
         };
         let gids = match node.profile.protocol {
+            Protocol::InfiniBand if node.profile.needs_global_route => Some((peer.gid(0)?.0, 0)),
             Protocol::InfiniBand => None,
             Protocol::Roce => Some((gid_of(own.remote?.ip()), node.gid_index(gid_of(own.local?.ip()))?)),
             Protocol::Iwarp => Some((peer.gid(0)?.0, 0)),

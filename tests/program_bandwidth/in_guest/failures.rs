@@ -10,8 +10,9 @@ use crate::running::*;
 #[test]
 fn a_peer_that_is_not_there_gets_one_line() {
     assert_guest();
+    let absent = if is_iwarp() { "listen" } else { "start the server first" };
     for (flags, text) in [
-        (format!("{} -p 9 --timeout 0.1", near().host).as_str(), "start the server first"),
+        (format!("{} -p 9 --timeout 0.1", near().host).as_str(), absent),
         ("--timeout 0.1", "no client came within 100ms"),
     ] {
         assert_eq!(run(&format!("write_bw {flags}")).failed_with(text).stdout, "");
@@ -33,51 +34,6 @@ fn ends_that_disagree_both_say_how() {
     for end in pair("write_bw -s 1K", &format!("write_bw -s 2K -b {}", near().host)) {
         end.failed_with("-s 1024 -q 1").failed_with("-s 2048 -q 1 -b");
     }
-}
-
-#[test]
-fn a_bad_message_is_quoted() {
-    assert_guest();
-    let hello = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
-    let opening = [&hello[..], b"\0\0\x10\0\0\0\0\x40", b"3\0"].concat();
-    for (bytes, text) in [
-        (b"GET /\x1b[2J HTTP/1.1\r\n".to_vec(), r"GET /\x1b[2J"),
-        (b"6.0".to_vec(), "a message of 16 bytes"),
-        (Vec::new(), "no sign of life within 1s"),
-        ([&hello[..], &[0xff; 4]].concat(), "a page size"),
-        ([&opening[..24], b"9\0"].concat(), "an MTU"),
-        ([&opening[..], &[b'z'; 108]].concat(), "a queue pair's address"),
-    ] {
-        let (server, mut stream) = pose_as_client("write_bw --timeout 1");
-        stream.write_all(&bytes).unwrap();
-        server.end().failed_with(text);
-    }
-}
-
-#[test]
-fn verification_notices_bytes_in_the_wrong_place() {
-    assert_guest();
-    let (server, upstream) = pose_as_client("write_bw -s 100");
-    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    let client =
-        start(&format!("write_bw -s 100 -n 5 --verify 127.0.0.1 -p {}", relay.local_addr().unwrap().port()));
-    let downstream = relay.accept().unwrap().0;
-    let forward = |mut from: &TcpStream, mut to: &TcpStream| {
-        let mut bytes = [0; 256];
-        while let Ok(count @ 1..) = from.read(&mut bytes) {
-            // The last digit of a key's address: the writes land 8 bytes further on.
-            if count == 108 {
-                bytes[48] = b'8';
-            }
-            let _ = to.write_all(&bytes[..count]);
-        }
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| forward(&upstream, &downstream));
-        scope.spawn(|| forward(&downstream, &upstream));
-        server.end().failed_with("--verify failed").failed_with("wrong here, 0 on the peer");
-        client.end().failed_with("--verify failed").failed_with(" 0 bytes are wrong here");
-    });
 }
 
 /// A server and a client in the middle of a run that would take ten minutes.
@@ -126,4 +82,56 @@ fn rdma_cm_explains_an_address_without_a_device() {
     assert_guest();
     let ended = run(&format!("write_bw -R {}", address_without_rdma()));
     assert!(ended.failed_with("RDMA device").stderr.contains(&near().listed()), "{ended:#?}");
+}
+
+/// The exchange over TCP.
+mod not_iwarp {
+    use super::*;
+
+    #[test]
+    fn a_bad_message_is_quoted() {
+        assert_guest();
+        let hello = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
+        let opening = [&hello[..], b"\0\0\x10\0\0\0\0\x40", b"3\0"].concat();
+        for (bytes, text) in [
+            (b"GET /\x1b[2J HTTP/1.1\r\n".to_vec(), r"GET /\x1b[2J"),
+            (b"6.0".to_vec(), "a message of 16 bytes"),
+            (Vec::new(), "no sign of life within 1s"),
+            ([&hello[..], &[0xff; 4]].concat(), "a page size"),
+            ([&opening[..24], b"9\0"].concat(), "an MTU"),
+            ([&opening[..], &[b'z'; 108]].concat(), "a queue pair's address"),
+        ] {
+            let (server, mut stream) = pose_as_client("write_bw --timeout 1");
+            stream.write_all(&bytes).unwrap();
+            server.end().failed_with(text);
+        }
+    }
+
+    #[test]
+    fn verification_notices_bytes_in_the_wrong_place() {
+        assert_guest();
+        let (server, upstream) = pose_as_client("write_bw -s 100");
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = start(&format!(
+            "write_bw -s 100 -n 5 --verify 127.0.0.1 -p {}",
+            relay.local_addr().unwrap().port()
+        ));
+        let downstream = relay.accept().unwrap().0;
+        let forward = |mut from: &TcpStream, mut to: &TcpStream| {
+            let mut bytes = [0; 256];
+            while let Ok(count @ 1..) = from.read(&mut bytes) {
+                // The last digit of a key's address: the writes land 8 bytes further on.
+                if count == 108 {
+                    bytes[48] = b'8';
+                }
+                let _ = to.write_all(&bytes[..count]);
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| forward(&upstream, &downstream));
+            scope.spawn(|| forward(&downstream, &upstream));
+            server.end().failed_with("--verify failed").failed_with("wrong here, 0 on the peer");
+            client.end().failed_with("--verify failed").failed_with(" 0 bytes are wrong here");
+        });
+    }
 }

@@ -5,10 +5,15 @@ use std::thread;
 use crate::common::{assert_guest, far, near};
 use crate::running::*;
 
+/// The start of its command line. Unlike ours, it has to be told to use rdma_cm on iWARP.
+fn ib_write_bw() -> &'static str {
+    if is_iwarp() { "ib_write_bw -F -R" } else { "ib_write_bw -F" }
+}
+
 /// Runs both pairings at once. Both ends must print the same figures for the last size, which is
 /// `size`, with `iterations` unless that is 0. Returns the rows of our server and of our client.
 fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
-    let (ours, theirs) = (&format!("write_bw {flags}"), &format!("ib_write_bw -F {flags}"));
+    let (ours, theirs) = (&format!("write_bw {flags}"), &format!("{} {flags}", ib_write_bw()));
     let pairing = |server: &str, client: &str| {
         let ends = pair(
             &format!("{server} -d {}", near().device),
@@ -51,12 +56,6 @@ fn every_size_both_ways() {
 }
 
 #[test]
-fn both_ways_on_several_queue_pairs() {
-    assert_guest();
-    both_roles("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x 1 --report_gbits", 5000, 90);
-}
-
-#[test]
 fn inline_lists() {
     assert_guest();
     both_roles("-l 8 -Q 4 -I 64 -s 64 -n 320 -N", 64, 320);
@@ -74,7 +73,7 @@ fn a_timed_run_outlasts_the_timeout() {
     assert_guest();
     both_roles("-D 1 -s 4096", 4096, 0);
     for end in
-        pair("write_bw -D 6 -s 512 --timeout 4", &format!("ib_write_bw -F -D 6 -s 512 {}", near().host))
+        pair("write_bw -D 6 -s 512 --timeout 4", &format!("{} -D 6 -s 512 {}", ib_write_bw(), near().host))
     {
         assert_eq!(end.succeeded().rows().len(), 1);
     }
@@ -96,8 +95,24 @@ fn the_server_names_its_own_unit_whatever_the_clients_is() {
 #[test]
 fn what_perftest_cannot_do_is_named() {
     assert_guest();
-    let [_, client] = pair("ib_write_bw -F", &format!("write_bw --verify {}", near().host));
+    let [_, client] = pair(ib_write_bw(), &format!("write_bw --verify {}", near().host));
     client.failed_with("--verify needs this program on both ends");
-    let [_, client] = pair("ib_write_bw -F -q 1", &format!("write_bw -q 2 {}", near().host));
-    client.failed_with("another number of queue pairs");
+}
+
+/// The exchange over TCP.
+mod not_iwarp {
+    use super::*;
+
+    #[test]
+    fn both_ways_on_several_queue_pairs() {
+        assert_guest();
+        both_roles("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x 1 --report_gbits", 5000, 90);
+    }
+
+    #[test]
+    fn another_number_of_queue_pairs_is_named() {
+        assert_guest();
+        let [_, client] = pair("ib_write_bw -F -q 1", &format!("write_bw -q 2 {}", near().host));
+        client.failed_with("another number of queue pairs");
+    }
 }
