@@ -21,6 +21,7 @@ use crate::sys;
 
 /// IEEE vendor numbers.
 const SOFT_ROCE: u32 = 0xff_ffff;
+const SOFT_IWARP: u32 = 0x62_6d74;
 const BROADCOM: u32 = 0x14e4;
 
 /// The habits of one adapter.
@@ -40,16 +41,23 @@ pub(crate) struct Quirks {
     /// Whether a connection keeps reads and other requests from being in flight together. When packets are lost,
     /// Soft-RoCE never resends a fenced request that has a read behind it, and may complete a read with wrong bytes.
     pub(crate) reads_apart: bool,
+    /// Whether it speaks iWARP. There a send has no immediate data and needs a receive at once, a send or a write
+    /// completes before it has arrived, the end that connected must send first, and the peer writes a read's sink.
+    pub(crate) iwarp: bool,
+    /// Whether requests go through `post::iwarp::post_mended`, which says what Soft-iWARP gets wrong.
+    pub(crate) mended_requests: bool,
 }
 
 impl Quirks {
-    pub(super) fn of(vendor_id: u32) -> Self {
+    pub(super) fn of(vendor_id: u32, iwarp: bool) -> Self {
         let none = Self {
             sound_windows: true,
             most_retries: 7,
             invalidation_flags: sys::IBV_WC_WITH_INV,
             extended_posting: true,
             reads_apart: false,
+            iwarp,
+            mended_requests: false,
         };
         match vendor_id {
             SOFT_ROCE => Self {
@@ -59,6 +67,7 @@ impl Quirks {
                 invalidation_flags: sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK,
                 ..none
             },
+            SOFT_IWARP => Self { mended_requests: true, ..none },
             BROADCOM => Self { extended_posting: false, ..none },
             _ => none,
         }

@@ -28,6 +28,7 @@ mod pool;
 mod region;
 mod registration;
 mod remote;
+mod sink;
 mod waiters;
 
 pub use access::{Access, Atomic, ReadOnly, ReadWrite, WriteOnly};
@@ -44,6 +45,7 @@ pub use pool::BufferPool;
 pub use region::MemoryRegion;
 pub(crate) use registration::Registration;
 pub use remote::RemoteSlice;
+pub(crate) use sink::SinkKey;
 
 use std::ops::{Bound, Range, RangeBounds};
 

@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 
 use super::entry::{Entry, list_segments};
 use super::failure::Failure;
+use super::iwarp::post_mended;
 use crate::device::quirks::post_succeeded;
 use crate::request::{Data, ListedWrite};
 use crate::sys::{self, provider};
@@ -13,7 +14,7 @@ use crate::sys::{self, provider};
 /// The most segments of one receive, a datagram's header included.
 pub(crate) const MOST_RECEIVE_SEGMENTS: usize = 32;
 
-/// Invariant: `pair` is a live queue pair, and `post_send` its provider's function.
+/// Invariant: `pair` is a live queue pair, and `post_send` its provider's function, or one that calls that.
 #[derive(Clone, Copy)]
 pub(super) struct Classic {
     pair: *mut sys::ibv_qp,
@@ -21,13 +22,14 @@ pub(super) struct Classic {
 }
 
 impl Classic {
-    /// `None` if the provider cannot post at all.
+    /// `None` if the provider cannot post at all. `mended` is [`Quirks::mended_requests`](crate::device::quirks::Quirks).
     ///
     /// # Safety
     /// `pair` outlives the result and its copies.
-    pub(super) unsafe fn new(pair: *mut sys::ibv_qp) -> Option<Self> {
+    pub(super) unsafe fn new(pair: *mut sys::ibv_qp, mended: bool) -> Option<Self> {
         // SAFETY: the queue pair and its context are live, and their entry points never change.
-        Some(Self { pair, post_send: unsafe { (*(*pair).context).ops.post_send }? })
+        let post_send = unsafe { (*(*pair).context).ops.post_send }?;
+        Some(Self { pair, post_send: if mended { post_mended } else { post_send } })
     }
 
     /// # Safety

@@ -136,6 +136,9 @@ pub(super) unsafe fn fill<D: Data>(
     unsafe {
         describe(&mut *entry, id, flags, work);
         (*entry).num_sge = list_segments(segments(entry), data, len, work.operation.fills());
+        if let Some(key) = work.sink_key {
+            (*segments(entry)).lkey = key;
+        }
     }
 }
 

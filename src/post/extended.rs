@@ -85,7 +85,8 @@ impl Extended {
             let mut request = std::mem::zeroed::<sys::ibv_send_wr>();
             describe(&mut request, id, flags, work);
             let first = data.segment(0);
-            let segment = sys::ibv_sge { addr: first.address, length: len as u32, lkey: first.local_key };
+            let lkey = work.sink_key.unwrap_or(first.local_key);
+            let segment = sys::ibv_sge { addr: first.address, length: len as u32, lkey };
             self.start();
             issue(self.pair, id, &request, &segment, work.opcode, work.address.is_some(), D::INLINE);
             self.ring_doorbell()

@@ -8,6 +8,7 @@ mod classic;
 mod entry;
 mod extended;
 mod failure;
+mod iwarp;
 mod poster;
 
 pub(crate) use admit::{Limits, admit_receive, foreign};
@@ -15,5 +16,6 @@ pub(crate) use classic::{MOST_RECEIVE_SEGMENTS, post_receive};
 pub(crate) use entry::send_flags;
 pub(crate) use extended::operations;
 pub(crate) use failure::Failure;
+pub(crate) use iwarp::open_sink;
 pub use poster::PostingPath;
 pub(crate) use poster::{Chain, Poster};

@@ -2,6 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
+use super::admit::Limits;
 use super::classic::Classic;
 use super::entry::{Entries, Entry, fill};
 use super::extended::{Extended, Kinds};
@@ -37,7 +38,7 @@ unsafe impl Send for Poster {}
 unsafe impl Sync for Poster {}
 
 impl Poster {
-    /// A poster for batches of up to `depth` requests; `None` if there is no memory for them.
+    /// A poster for batches of up to `depth` requests within `limits`; `None` if there is no memory for them.
     ///
     /// # Safety
     /// The invariant holds for `pair`, and `extended` is null or its extended form.
@@ -46,12 +47,12 @@ impl Poster {
         extended: *mut sys::ibv_qp_ex,
         datagram: bool,
         depth: usize,
-        most_segments: usize,
-        most_inline: usize,
+        limits: &Limits,
     ) -> Option<Self> {
+        let mended = limits.device.quirks.mended_requests;
         // SAFETY: the caller's promise.
-        let (classic, extended) = unsafe { (Classic::new(pair)?, Extended::new(extended, datagram)) };
-        Some(Self { extended, classic, entries: Entries::new(depth, most_segments, most_inline)? })
+        let (classic, extended) = unsafe { (Classic::new(pair, mended)?, Extended::new(extended, datagram)) };
+        Some(Self { extended, classic, entries: Entries::new(depth, limits.segments, limits.inline)? })
     }
 
     /// The path that ordinary requests take.

@@ -10,7 +10,7 @@ use super::outbound::Outbound;
 use super::refusal::untaken;
 use crate::error::{Action, Error, Rejected, Result};
 use crate::inflight::Staging;
-use crate::post::{Chain, Failure, Limits, send_flags};
+use crate::post::{Chain, Failure, Limits, open_sink, send_flags};
 use crate::request::transport::{Reliable, Transport};
 use crate::request::{Data, Request, Returned};
 
@@ -61,7 +61,7 @@ impl<'q, T: Transport> Batch<'q, T> {
     /// request's buffers come back, and the batch stays as it was.
     #[inline(always)]
     pub fn push<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
-        let (work, data) = request.into_parts();
+        let (mut work, data) = request.into_parts();
         if self.staging.is_full() {
             return Err(Rejected::new(overfull(), data.returned()));
         }
@@ -85,6 +85,11 @@ impl<'q, T: Transport> Batch<'q, T> {
                 return Err(Rejected::new(refusal.err().unwrap_or_else(untaken), data.returned()));
             }
         };
+        // SAFETY: the request was admitted, and is staged below.
+        if let Err(error) = unsafe { open_sink(self.core.domain(), self.staging.holds(), &mut work, &data, len) } {
+            self.staging.withdraw_next();
+            return Err(Rejected::new(error, data.returned()));
+        }
         let signaled = T::DATAGRAM || work.signal == Some(true);
         let flags = send_flags::<T, R::Data>(&work, signaled);
         // SAFETY: the batch is not full, so it is shorter than the depth. The request was admitted, and

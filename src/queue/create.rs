@@ -40,7 +40,10 @@ impl<'pd> QueuePairBuilder<'pd> {
 
         let domain = ProtectionDomain::from_core(Arc::clone(&self.domain));
         let receive_depth = if self.shared.is_some() { 0 } else { settings.receive_depth };
-        let sends = Ring::for_sends(IdRange::new(QueueKind::Send, key)?, send_depth, segments);
+        let mut sends = Ring::for_sends(IdRange::new(QueueKind::Send, key)?, send_depth, segments);
+        if context.quirks.iwarp {
+            sends.expect_sink_keys();
+        }
         let receive_ids = IdRange::new(QueueKind::Receive, key)?;
         let receives = match T::DATAGRAM {
             true => Ring::for_datagrams(receive_ids, receive_depth, segments, &domain)?,
@@ -65,24 +68,26 @@ impl<'pd> QueuePairBuilder<'pd> {
         let core = Arc::new(PairCore::new(handle, settings, port));
         core.initialize(T::DATAGRAM)?;
 
+        // An iWARP read names one key for its whole sink.
+        let read_segments = if context.quirks.iwarp { 1 } else { context.capabilities.max_read_segments.max(1) };
+        let limits = Limits {
+            message,
+            domain: self.domain.id(),
+            inline: max_inline.min(message),
+            segments,
+            read_segments: segments.min(read_segments),
+            queue_pair: core.id,
+            device: Arc::clone(context),
+        };
         // SAFETY: the poster goes into `Outbound` beside `core`, and is the queue pair's only one.
         let poster =
-            unsafe { Poster::new(raw.as_ptr(), extended, T::DATAGRAM, send_depth, segments, max_inline) };
+            unsafe { Poster::new(raw.as_ptr(), extended, T::DATAGRAM, send_depth, &limits) };
         let poster = poster.ok_or_else(|| {
             Error::new(ErrorKind::OutOfResources, CREATE, "there is no memory for its requests")
         })?;
         if self.settings.posting_path.is_some_and(|path| path != poster.path()) {
             return Err(Error::unsupported(CREATE, context.name(), "the ibv_wr_* calls"));
         }
-        let limits = Limits {
-            message,
-            domain: self.domain.id(),
-            inline: max_inline.min(message),
-            segments,
-            read_segments: segments.min(context.capabilities.max_read_segments.max(1)),
-            queue_pair: core.id,
-            device: Arc::clone(context),
-        };
         trace!(
             number = core.number,
             key,

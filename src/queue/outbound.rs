@@ -8,7 +8,7 @@ use super::loan::staged::StagedLoans;
 use super::refusal::{poisoned, untaken};
 use crate::error::{Error, Rejected, Result, at_most};
 use crate::inflight::{Done, Finished, Recognized, Ring};
-use crate::post::{Failure, Limits, Poster, send_flags};
+use crate::post::{Failure, Limits, Poster, open_sink, send_flags};
 use crate::request::transport::sealed::Code;
 use crate::request::{Data, WorkRequest, WriteList};
 use crate::support::unlikely;
@@ -29,7 +29,7 @@ impl Outbound {
     #[inline(always)]
     pub(super) fn post<T: Code, D: Data>(
         &mut self,
-        work: WorkRequest<'_>,
+        mut work: WorkRequest<'_>,
         data: D,
     ) -> Result<(), Rejected<D::Returned>> {
         let id = self.ring.next_id();
@@ -52,11 +52,18 @@ impl Outbound {
             refusal => return Err(Rejected::new(self.withdraw(refusal.err()), data.returned())),
         };
         // SAFETY: the request was admitted, and its records fit. The ring holds what it shares, and
-        // takes its buffers unless the provider refuses it.
+        // takes its buffers unless the provider refuses it. They then return only if no key opens them.
         unsafe {
+            if let Err(error) = open_sink(self.core.domain(), self.ring.holds(1), &mut work, &data, len) {
+                return Err(Rejected::new(self.withdraw(Some(error)), data.returned()));
+            }
             match self.poster.post(id, flags, &work, &data, len) {
                 Ok(()) => self.ring.push(id, &work, data, len, signaled),
                 Err(Failure::Refused(_, code)) => {
+                    if work.sink_key.is_some() && !self.ring.end_sink_keys_from(id) {
+                        mem::forget(data);
+                        return Err(Rejected::kept(self.refused_by_provider(code)));
+                    }
                     return Err(Rejected::new(self.refused_by_provider(code), data.returned()));
                 }
                 Err(Failure::Uncertain(code)) => {

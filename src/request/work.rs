@@ -69,6 +69,8 @@ pub struct WorkRequest<'a> {
     /// Immediate data in network order, or a key to invalidate.
     pub(crate) word: u32,
     pub(crate) operands: [u64; 2],
+    /// On iWARP, the key of a read's sink, in place of its buffer's own.
+    pub(crate) sink_key: Option<u32>,
     pub(crate) address: Option<&'a AddressHandle>,
     pub(crate) loan: Option<&'a (dyn LoanSubject + 'static)>,
 }
@@ -76,8 +78,8 @@ pub struct WorkRequest<'a> {
 impl WorkRequest<'_> {
     #[inline(always)]
     pub(crate) fn new(operation: Operation, opcode: u32, remote: RemoteSlice) -> Self {
-        let (signal, tag, address, loan) = (None, None, None, None);
-        Self { operation, opcode, flags: 0, signal, tag, remote, word: 0, operands: [0; 2], address, loan }
+        let (signal, tag, sink_key, address, loan) = (None, None, None, None, None);
+        Self { operation, opcode, flags: 0, signal, tag, remote, word: 0, operands: [0; 2], sink_key, address, loan }
     }
 
     /// A write of no bytes, which needs no key and changes nothing.

@@ -93,6 +93,7 @@ impl Ring {
 
     #[cold]
     fn withdraw_from(&mut self, id: u64) {
+        self.end_sink_keys_from(id);
         let start = self.unposted.len();
         while let Some(mut record) = self.records.pop_back_if(|record| record.id >= id) {
             record.end_with(Outcome::NotPosted);
@@ -165,8 +166,8 @@ impl Ring {
 
 /// Keeps things alive until one request, which is about to be posted, is over.
 pub(crate) struct Holds<'r> {
-    ring: &'r mut Ring,
-    id: u64,
+    pub(super) ring: &'r mut Ring,
+    pub(super) id: u64,
 }
 
 impl Holds<'_> {

@@ -97,6 +97,7 @@ impl Ring {
         for (record, _) in self.records.iter_mut().filter(|(record, _)| record.id >= retired) {
             record.end_with(Outcome::Flushed(first));
         }
+        self.end_sink_keys_from(0);
         std::iter::from_fn(move || self.take_done())
     }
 
@@ -156,6 +157,8 @@ impl Ring {
             self.no_ops.pop_front();
         }
         if id >= self.ids.exhausted_at() {
+            // Renumbering gives old records one id, which would no longer tell whose key is whose.
+            self.end_retired_sink_keys();
             self.change_id_range();
         }
         self.release_retained();
@@ -173,6 +176,7 @@ impl Ring {
         self.records.iter_mut().for_each(|(record, _)| record.id = renumber(record.id));
         self.sources.renumber(renumber);
         self.handles.renumber(renumber);
+        self.sink_keys.iter_mut().for_each(|(id, _)| *id = renumber(*id));
         let counters = [&mut self.next, &mut self.retired, &mut self.last_signaled, &mut self.last_no_op];
         self.no_ops.iter_mut().chain(counters).for_each(|id| *id = renumber(*id));
         self.last_with_room = self.retired - 1 + self.usable_depth;

@@ -5,6 +5,7 @@ mod complete;
 mod fifo;
 mod finished;
 mod retained;
+mod sinks;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,7 @@ use super::datagram::DatagramHeaders;
 use super::record::Record;
 use crate::completion::IdRange;
 use crate::error::{Outcome, Result};
-use crate::memory::ProtectionDomain;
+use crate::memory::{ProtectionDomain, SinkKey};
 use crate::request::Operation;
 
 /// The requests of one send or receive queue.
@@ -34,6 +35,7 @@ use crate::request::Operation;
 /// - `retired` moves only on a completion whose id is in that range, or in [`end`](Self::end).
 /// - Records are in the order of their ids, all below `next`, and one leaves only when its id is
 ///   below `retired` or it was provably never posted. The same holds for `sources` and `handles`.
+/// - A buffer leaves only after its entry in `sink_keys` has ended.
 ///
 /// The owner must not drop a ring until its queue pair has been destroyed.
 #[derive(Default)]
@@ -56,6 +58,8 @@ pub(crate) struct Ring {
     sources: Retained,
     /// Address handles and loans.
     handles: Retained,
+    /// On iWARP, the keys of the reads' sinks, in the order of their ids.
+    sink_keys: VecDeque<(u64, SinkKey)>,
     depth: u64,
     /// The ids of the no-ops in flight, which `flush` posted.
     no_ops: VecDeque<u64>,
@@ -192,12 +196,13 @@ impl Ring {
     fn release_retained(&mut self) {
         let runs = self.sources.release(self.retired).min(self.handles.release(self.retired));
         let no_op = self.no_ops.front().copied().unwrap_or(u64::MAX);
-        self.clean_up_at = runs.min(no_op).min(self.ids.exhausted_at());
+        self.clean_up_at = runs.min(self.end_retired_sink_keys()).min(no_op).min(self.ids.exhausted_at());
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
+        self.end_sink_keys_from(0);
         mem::take(&mut self.ids).release(self.next);
     }
 }

@@ -1,0 +1,34 @@
+//! The key that lets the answer to a read into its sink, on iWARP.
+
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::DomainCore;
+use super::registration::{keys, register};
+use crate::error::Result;
+use crate::sys::{self, Handle};
+
+/// Lets peers write the bytes that one read fills, and no others.
+pub(crate) struct SinkKey(Handle<sys::ibv_mr, Arc<DomainCore>>);
+
+impl SinkKey {
+    /// # Safety
+    /// `bytes` are writable. They stay valid, and nothing makes a reference to them, until [`end`](Self::end)
+    /// has succeeded.
+    pub(crate) unsafe fn new(domain: &Arc<DomainCore>, bytes: NonNull<[u8]>) -> Result<Self> {
+        let flags = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE;
+        // SAFETY: the caller answers for the bytes, and the region is the handle's alone.
+        Ok(Self(unsafe { Handle::new(domain.verbs(), register(domain, bytes, flags)?, Arc::clone(domain)) }))
+    }
+
+    pub(crate) fn local_key(&self) -> u32 {
+        keys(&self.0).0
+    }
+
+    /// Ends the peers' access, and tells whether the adapter agreed.
+    #[must_use]
+    pub(crate) fn end(self) -> bool {
+        self.0.destroy().map_err(mem::forget).is_ok()
+    }
+}

@@ -1,0 +1,78 @@
+//! What a request needs on iWARP alone.
+
+use std::ffi::c_int;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::entry::Entry;
+use crate::error::Result;
+use crate::inflight::Holds;
+use crate::memory::{DomainCore, SinkKey};
+use crate::request::{Data, Holder, Operation, WorkRequest};
+use crate::sys;
+
+/// On iWARP the peer answers a read with a write. This gives the sink a key that allows one, and has `holds` keep it.
+///
+/// # Safety
+/// The request was admitted with length `len`, for a queue pair of `domain`. Its buffer goes into the ring of
+/// `holds`, or is given out only once that has ended the key.
+#[inline(always)]
+pub(crate) unsafe fn open_sink<D: Data>(
+    domain: &Arc<DomainCore>,
+    holds: Holds<'_>,
+    work: &mut WorkRequest<'_>,
+    data: &D,
+    len: usize,
+) -> Result<()> {
+    if work.operation != Operation::Read || !domain.context().quirks.iwarp || len == 0 {
+        return Ok(());
+    }
+    // A read has one segment there. Device memory cannot be registered in part, and has its own access.
+    let sink = data.segment(0);
+    if let Holder::Owned(_) = sink.holder
+        && let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(sink.address as usize))
+    {
+        // SAFETY: the bytes are the buffer's, since it was admitted. By the caller's promise nothing reaches
+        // them until the key has ended.
+        let key = unsafe { SinkKey::new(domain, NonNull::slice_from_raw_parts(start, len)) }?;
+        work.sink_key = Some(key.local_key());
+        holds.sink_key(key);
+    }
+    Ok(())
+}
+
+/// `ibv_post_send` for Soft-iWARP.
+///
+/// # Safety
+/// As for that call. Each request has room for a segment, and may be changed.
+pub(super) unsafe extern "C" fn post_mended(pair: *mut sys::ibv_qp, first: Entry, bad: *mut Entry) -> c_int {
+    // SAFETY: the caller's promise. `Classic::new` has checked that the entry point exists.
+    unsafe {
+        let mut entry = first;
+        while let Some(request) = entry.as_mut() {
+            mend(request);
+            entry = request.next;
+        }
+        (*(*pair).context).ops.post_send.unwrap_unchecked()(pair, first, bad)
+    }
+}
+
+/// # Safety
+/// `request` has room for a segment.
+unsafe fn mend(request: &mut sys::ibv_send_wr) {
+    if request.opcode != sys::IBV_WR_RDMA_READ {
+        // Its completion would overtake that of an earlier read, and so give that read's buffer back too early.
+        if request.send_flags & sys::IBV_SEND_SIGNALED != 0 {
+            request.send_flags |= sys::IBV_SEND_FENCE;
+        }
+        return;
+    }
+    // A fenced read breaks the connection. Reads are answered in order anyway.
+    request.send_flags &= !sys::IBV_SEND_FENCE;
+    // Without a segment, the read would fill the one that an earlier request left in the queue's slot.
+    if request.num_sge == 0 {
+        // SAFETY: the caller's promise.
+        unsafe { request.sg_list.write(sys::ibv_sge::default()) };
+        request.num_sge = 1;
+    }
+}
