@@ -30,6 +30,10 @@ pub(super) struct IdDevice {
 }
 
 impl CmId {
+    pub(crate) fn is_on_iwarp(&self) -> Result<bool> {
+        Ok(self.device("set up a connection")?.iwarp)
+    }
+
     pub(super) fn device(&self, operation: &'static str) -> Result<IdDevice> {
         // SAFETY: `locked` gives a live id, which keeps librdmacm's context and its device open.
         let device = self.locked(|id| unsafe {

@@ -8,19 +8,22 @@ use std::time::{Duration, Instant};
 use super::lines::{Line, Lines};
 use super::lock::Later;
 use super::messages::{MOST_SPILLED, NOTHING_SENT};
+use super::posting::{Framing, any_error};
 use super::slots::{Slots, State};
 use super::{MessagePool, Notifier, Received, Stats};
 use crate::cm::{CmEventKind, CmId};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Outcome, Result};
 use crate::memory::RemoteSlice;
 use crate::protocol::{Action, Protocol, Request, Work};
 use crate::queue::{Done, QueuePair};
 use crate::request::{Message, Write};
 use crate::support::Deadline;
 
-/// The tags of requests that have no slot: the protocol's own, and messages that nobody waits for.
+/// The tags of requests that have no slot: the protocol's own, messages that nobody waits for, and the reads that
+/// follow other requests on iWARP.
 pub(super) const CONTROL: u64 = u64::MAX;
 pub(super) const DETACHED: u64 = u64::MAX - 1;
+pub(super) const CONFIRMATION: u64 = u64::MAX - 2;
 /// How long a woken caller may hold up those behind it, at least.
 pub(super) const SUPERVISION: Duration = Duration::from_millis(100);
 
@@ -46,6 +49,7 @@ pub(crate) struct Engine {
     /// `None` once the connection is over, and the id too.
     pub(super) pair: Option<QueuePair<'static>>,
     id: Option<CmId>,
+    pub(super) framing: Framing,
     pub(super) message_pool: MessagePool,
     pub(super) inbox: VecDeque<Received>,
     /// For a stream: bytes moved out of the inbox while a write waited, and whether reads may no longer wait.
@@ -74,6 +78,7 @@ impl Engine {
         protocol: Protocol,
         pair: QueuePair<'static>,
         id: CmId,
+        framing: Framing,
         message_pool: MessagePool,
     ) -> Self {
         Self {
@@ -82,6 +87,7 @@ impl Engine {
             inbox: VecDeque::with_capacity(message_pool.count()),
             pair: Some(pair),
             id: Some(id),
+            framing,
             message_pool,
             spill: VecDeque::new(),
             stopped_reading: false,
@@ -128,13 +134,25 @@ impl Engine {
             // A request counts as posted even if that fails, since the queue pair may give a result for it.
             let posted = match action {
                 Action::Send(kind) => {
-                    let header = self.protocol.header(kind).unwrap_or_default();
+                    let header = self.protocol.header(kind);
                     self.protocol.sent(kind, 0);
-                    pair.post(Message::new(()).immediate(header).tag(CONTROL)).map_err(Error::from)
+                    let framing = &self.framing;
+                    match framing.trailer(header) {
+                        None => any_error(framing.post(
+                            pair,
+                            None,
+                            framing.message((), header, false).tag(CONTROL),
+                        )),
+                        Some(bytes) => any_error(framing.post(pair, None, Message::new(&bytes).tag(CONTROL))),
+                    }
                 }
                 Action::Probe => {
                     self.protocol.posted(Request::Control, 0);
-                    pair.post(Write::new((), RemoteSlice::default()).tag(CONTROL)).map_err(Error::from)
+                    any_error(self.framing.post(
+                        pair,
+                        None,
+                        Write::new((), RemoteSlice::default()).tag(CONTROL),
+                    ))
                 }
                 Action::Invalidate(slot) => self.invalidate(slot),
                 Action::End(error) => return self.end(error),
@@ -150,9 +168,14 @@ impl Engine {
 
     fn completed(&mut self, done: Done) {
         self.activity += 1;
-        self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost)));
+        match done.outcome() {
+            // On iWARP the flush comes before the connection manager's word.
+            Outcome::Flushed(None) if self.protocol.is_iwarp() => self.disconnected(),
+            _ => self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost))),
+        }
         match done.tag() {
             _ if done.is_receive() => self.arrived(done),
+            CONFIRMATION => {}
             CONTROL => self.protocol.completed(Request::Control),
             DETACHED => {
                 self.protocol.completed(Request::Transfer);
@@ -164,6 +187,12 @@ impl Engine {
             }
             slot => self.transferred(slot as usize, done),
         }
+    }
+
+    fn disconnected(&mut self) {
+        self.protocol.disconnected(Instant::now());
+        // That phase has its own clock.
+        self.later.wake(self.driver.take());
     }
 
     /// Nobody takes the result `done`.
@@ -191,6 +220,15 @@ impl Engine {
         self.slots.wake_all(&mut self.later);
         self.lines.call_all(&mut self.later);
         self.later.wake(self.driver.take());
+    }
+
+    /// Ends the connection because a post failed with `error`, and returns why it is over. A failure that came
+    /// before is the better reason.
+    pub(super) fn end_after_post(&mut self, error: Error, operation: &'static str) -> Error {
+        self.take_completions();
+        self.protocol.fail(error.clone());
+        self.act();
+        self.protocol.over(operation).unwrap_or(error)
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -232,7 +270,7 @@ impl Engine {
             self.later.wake(self.driver.take());
             match event.map(|event| event.kind) {
                 Ok(CmEventKind::Established) => self.protocol.established(),
-                Ok(CmEventKind::Disconnected) => self.protocol.disconnected(Instant::now()),
+                Ok(CmEventKind::Disconnected) => self.disconnected(),
                 Ok(CmEventKind::DeviceRemoved) => self.protocol.fail(crate::cm::device_removed()),
                 Ok(CmEventKind::Failed(error)) | Err(error) => return self.protocol.fail(error),
                 Ok(_) => {}

@@ -184,6 +184,8 @@ impl Link {
     pub(crate) fn into_shared(self) -> Arc<Self> {
         let link = Arc::new(self);
         neighbours::add(&link);
+        // On iWARP the peer waits for our first send.
+        link.engine().act();
         link
     }
 

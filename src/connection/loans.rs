@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::engine::{Attempt, Blocked, Engine};
+use super::posting::any_error;
 use super::slots::State;
 use crate::error::{Error, Rejected, Result};
 use crate::memory::{Access, Buffer, RemoteSlice};
@@ -43,7 +44,7 @@ impl Engine {
         self.protocol.loans.invalidating();
         let (State::Lent(loan), Some(pair)) = (self.slots.state(slot), &mut self.pair) else { return Ok(()) };
         self.protocol.posted(Request::Control, 0);
-        Ok(pair.post(Invalidate::new(loan).tag(slot as u64))?)
+        any_error(self.framing.post(pair, None, Invalidate::new(loan).tag(slot as u64)))
     }
 
     /// Takes the buffer out of the loan in `slot`: by `proof`, or because the queue pair is gone.

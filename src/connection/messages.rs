@@ -5,13 +5,14 @@ use std::io::Read;
 use bytes::Buf;
 
 use super::Received;
-use super::engine::{Attempt, Blocked, CONTROL, DETACHED, Engine};
+use super::engine::{Attempt, Blocked, DETACHED, Engine};
+use super::posting::{any_error, lost_if_stopped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, RemoteSlice};
 use crate::protocol::wire::Kind;
 use crate::protocol::{Arrival, Request, Work, closed};
 use crate::queue::{Done, Loan};
-use crate::request::{Bind, Message, Receive};
+use crate::request::Receive;
 
 pub(super) const SEND: &str = "send a message";
 pub(super) const RECEIVE: &str = "receive a message";
@@ -21,12 +22,6 @@ pub(super) const NOTHING_SENT: &str = "the peer is alive, but has sent nothing";
 pub(super) const MOST_SPILLED: usize = 1 << 20;
 
 impl Engine {
-    pub(super) fn message(&self, buffer: Buffer, kind: Kind) -> Message<Buffer> {
-        let message = self.protocol.header(kind).into_iter().fold(Message::new(buffer), Message::immediate);
-        // On this message the peer may reuse memory that an earlier read is still fetching.
-        if self.protocol.needs_fence() { message.fenced() } else { message }
-    }
-
     /// Posts a copy of `bytes`, which was admitted, and after it `remote`. With `loan`, binds that first.
     pub(super) fn post_copy(
         &mut self,
@@ -35,28 +30,18 @@ impl Engine {
         remote: Option<RemoteSlice>,
         loan: Option<&Loan>,
     ) -> Result<()> {
-        let mut buffer =
-            self.message_pool.allocate(bytes.len() + remote.map_or(0, |_| RemoteSlice::ENCODED_LEN))?;
-        buffer.extend_from_slice(bytes)?;
-        remote.iter().try_for_each(|remote| buffer.extend_from_slice(&remote.to_bytes()))?;
-        let message = self.message(buffer, kind).tag(DETACHED);
+        let header = self.protocol.header(kind);
+        let (remote, trailer) = (remote.map(|remote| remote.to_bytes()), self.framing.trailer(header));
+        let parts = [bytes, remote.as_slice().as_flattened(), trailer.as_slice().as_flattened()];
+        let mut buffer = self.message_pool.allocate(parts.iter().map(|part| part.len()).sum())?;
+        parts.iter().try_for_each(|part| buffer.extend_from_slice(part))?;
+        let message = self.framing.message(buffer, header, self.protocol.needs_fence()).tag(DETACHED);
         let pair = self.pair.as_mut().ok_or_else(|| closed("this end"))?;
-        let posted = match loan {
-            None => pair.post(message).map_err(Error::from),
-            Some(loan) => pair.batch(2).and_then(|mut batch| {
-                batch.push(Bind::new(loan).tag(CONTROL))?;
-                batch.push(message)?;
-                batch.submit()
-            }),
-        };
+        let posted = any_error(self.framing.post(pair, loan, message));
         // They count as posted even if that failed, since the queue pair may give results for them.
         loan.iter().for_each(|_| self.protocol.posted(Request::Control, 0));
         self.protocol.sent(kind, bytes.len());
-        match &posted {
-            Ok(()) => self.stats.sent(bytes.len()),
-            Err(error) => self.end(error.clone()),
-        }
-        posted
+        posted.map(|()| self.stats.sent(bytes.len())).map_err(|error| self.end_after_post(error, SEND))
     }
 
     /// Turns a lack of lockable memory into a wait, while acknowledgements are to come: each gives a buffer back.
@@ -98,14 +83,18 @@ impl Engine {
     fn repost(&mut self, mut buffer: Buffer) {
         buffer.clear();
         if let Some(pair) = &mut self.pair {
-            let posted = pair.post_receive(Receive::new(buffer));
-            self.fail_if(posted.map_err(Error::from));
+            let posted =
+                pair.post_receive(Receive::new(buffer)).map_err(|error| lost_if_stopped(pair, error.into()));
+            self.fail_if(posted);
         }
     }
 
     /// Posts `buffer` in the place of a message that the program has taken.
     fn replace(&mut self, buffer: Buffer) {
         self.repost(buffer);
+        if self.protocol.can_overrun() {
+            self.take_completions();
+        }
         self.protocol.taken();
         if self.protocol.credits_are_due() {
             // That makes room for them, should earlier ones fill the send queue.

@@ -7,6 +7,7 @@
 //! | `block` | driving such a future on the caller's thread |
 //! | `lock` | the connection's lock, and what is put off until it is released |
 //! | `engine`, `messages`, `transfers`, `loans` | what is behind that lock. It never waits. |
+//! | `posting` | the form that requests take on each transport |
 //! | `lines`, `slots` | callers that wait for their turn, and for their own request or loan |
 //! | `notifier` | what wakes a connection when a completion arrives |
 //! | `neighbours` | the other connections of an adapter, which a slow close alerts |
@@ -23,6 +24,7 @@ mod message_pool;
 mod messages;
 mod neighbours;
 mod notifier;
+mod posting;
 mod received;
 mod slots;
 mod stats;
@@ -34,6 +36,7 @@ pub(crate) use link::Link;
 pub use link::Loan;
 pub(crate) use message_pool::MessagePool;
 pub(crate) use notifier::Notifier;
+pub(crate) use posting::Framing;
 pub use received::Received;
 pub use stats::Stats;
 #[cfg(feature = "tokio")]

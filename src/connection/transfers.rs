@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::engine::{Attempt, Blocked, Engine};
+use super::posting::{Framing, Posted, post_alone};
 use super::slots::{SharedSource, State};
 use crate::error::{ErrorKind, Outcome, Rejected, Result, Status};
 use crate::memory::{Buffer, FrozenRange, RemoteSlice};
@@ -18,30 +19,42 @@ impl Engine {
         &mut self,
         state: State,
         count: impl FnOnce(&mut Protocol),
-        post: impl FnOnce(&mut QueuePair<'static>, u64) -> Result<(), Rejected<B>>,
+        post: impl FnOnce(&Framing, &mut QueuePair<'static>, u64) -> Posted<B>,
     ) -> Result<usize, Rejected<B>> {
         let Some(pair) = &mut self.pair else { return Err(Rejected::kept(closed("this end"))) };
-        let (slot, before) = (self.slots.claim(state), pair.in_flight());
-        let posted = post(pair, slot as u64);
-        // After some failures it is in flight all the same, and then its result needs the slot.
-        if pair.in_flight() > before {
-            count(&mut self.protocol);
-        } else {
-            *self.slots.state(slot) = State::Free;
-        }
-        posted.map(|()| slot).inspect_err(|rejected| {
-            self.abandon(slot);
-            if rejected.kind() == ErrorKind::Broken {
-                self.end(rejected.error().clone());
+        let slot = self.slots.claim(state);
+        let broken = match post(&self.framing, pair, slot as u64) {
+            Ok(outcome) => {
+                count(&mut self.protocol);
+                outcome.err()
             }
-        })
+            Err(rejected) => {
+                self.slots.discard(slot, &mut self.later);
+                if matches!(rejected.kind(), ErrorKind::Broken | ErrorKind::ConnectionLost) {
+                    let error = self.end_after_post(rejected.error().clone(), "post a request");
+                    return Err(rejected.with_error(error));
+                }
+                return Err(rejected);
+            }
+        };
+        // The caller hears of that with the request's result, which has its buffer.
+        broken.into_iter().for_each(|error| _ = self.end_after_post(error, ""));
+        Ok(slot)
     }
 
     pub(super) fn start_send(&mut self, buffer: Buffer) -> Result<usize, Rejected<Buffer>> {
-        let (len, message) = (buffer.len(), self.message(buffer, Kind::Message));
+        let (len, header, fenced) =
+            (buffer.len(), self.protocol.header(Kind::Message), self.protocol.needs_fence());
         let (state, count) =
             (State::InFlight(Request::Transfer, None), |it: &mut Protocol| it.sent(Kind::Message, len));
-        self.start(state, count, |pair, tag| pair.post(message.tag(tag))).inspect(|_| self.stats.sent(len))
+        let started =
+            self.start(state, count, |framing, pair, tag| match framing.registered_trailer(header) {
+                None => framing.post(pair, None, framing.message(buffer, header, fenced).tag(tag)),
+                Some(trailer) => framing
+                    .post(pair, None, framing.message((buffer, trailer), header, fenced).tag(tag))
+                    .map_err(|rejected| rejected.map(|(buffer, ())| buffer)),
+            });
+        started.inspect(|_| self.stats.sent(len))
     }
 
     pub(super) fn start_write(
@@ -71,7 +84,7 @@ impl Engine {
         let (state, count) = (State::InFlight(Request::Transfer, shared), |it: &mut Protocol| {
             it.posted(Request::Transfer, len)
         });
-        let started = self.start(state, count, |pair, tag| pair.post(write.tag(tag)));
+        let started = self.start(state, count, |framing, pair, tag| framing.post(pair, None, write.tag(tag)));
         started.inspect(|_| self.stats.bytes_written += len as u64)
     }
 
@@ -83,7 +96,8 @@ impl Engine {
         let (state, count) = (State::InFlight(Request::Read, None), |it: &mut Protocol| {
             it.posted(Request::Read, source.len())
         });
-        let started = self.start(state, count, |pair, tag| pair.post(Read::new(buffer, source).tag(tag)));
+        let started =
+            self.start(state, count, |_, pair, tag| post_alone(pair, Read::new(buffer, source).tag(tag)));
         started.inspect(|_| self.stats.bytes_read += source.len() as u64)
     }
 

@@ -121,7 +121,8 @@ impl Context {
         capabilities: Capabilities,
         identity: Option<u64>,
     ) -> Self {
-        let (inbox, quirks) = (Inbox::default(), Quirks::of(capabilities.vendor_id, handle.kept().is_iwarp()));
+        let (inbox, quirks) =
+            (Inbox::default(), Quirks::of(capabilities.vendor_id, handle.kept().is_iwarp()));
         Self { core: Arc::new(ContextCore { inbox, handle, capabilities, quirks, identity }) }
     }
 

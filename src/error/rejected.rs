@@ -22,6 +22,10 @@ impl<T> Rejected<T> {
         Self { error, value: None }
     }
 
+    pub(crate) fn with_error(self, error: Error) -> Self {
+        Self { error, ..self }
+    }
+
     pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Rejected<U> {
         Rejected { error: self.error, value: self.value.map(change) }
     }

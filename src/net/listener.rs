@@ -3,7 +3,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::setup::or_unspecified;
+use super::setup::{or_unspecified, version};
+use super::wire::Version;
 use super::{Connection, Options};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::device::Context;
@@ -38,7 +39,7 @@ impl Listener {
     /// Those of `bind`, and if an option is out of range.
     pub fn bind_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
         options.check()?;
-        options.greeting(&options.private_data, cm::MAX_ACCEPT_DATA)?;
+        options.greeting(Version::Immediate, &options.private_data, cm::MAX_ACCEPT_DATA)?;
         let mut id = CmId::listening_except_on_loopback(address)?;
         options.configure(&mut id)?;
         Ok(Self { id, options: options.clone(), timeout: Duration::MAX, domains: Arc::default() })
@@ -117,7 +118,8 @@ impl Listener {
 
     pub(crate) fn poll_request(&self, deadline: Deadline) -> Result<Option<Incoming>> {
         while let Some(request) = self.id.poll_request(deadline.left())? {
-            match self.options.read_greeting(request.private_data()) {
+            let version = version(request.id())?;
+            match self.options.read_greeting(version, request.private_data()) {
                 Ok(greeting) => {
                     let data =
                         greeting.map_or_else(|| request.private_data().to_vec(), |greeting| greeting.data);
@@ -125,7 +127,11 @@ impl Listener {
                     return Ok(Some(Incoming { request, data, options, domains }));
                 }
                 Err(_) => {
-                    drop(request.reject(b"this listener speaks only version 1 of the safe-rdma handshake"))
+                    let reason = format!(
+                        "this listener speaks only version {} of the safe-rdma handshake",
+                        version as u8
+                    );
+                    drop(request.reject(reason.as_bytes()));
                 }
             }
         }
@@ -219,7 +225,9 @@ impl Incoming {
     /// # Errors
     /// If the data is too long, in which case the request is refused without it, or the peer has gone.
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
-        self.request.reject(&self.options.greeting(private_data, cm::MAX_REJECT_DATA)?)
+        let greeting =
+            self.options.greeting(version(self.request.id())?, private_data, cm::MAX_REJECT_DATA)?;
+        self.request.reject(&greeting)
     }
 
     /// The request itself, to accept a plain peer on a queue pair of the caller's making.

@@ -7,10 +7,10 @@ use std::time::Instant;
 use super::Options;
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::completion::{CompletionChannel, CompletionQueue};
-use crate::connection::{Engine, Link, MessagePool, Notifier};
+use crate::connection::{Engine, Framing, Link, MessagePool, Notifier};
 use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{ProtectionDomain, RemoteSlice};
-use crate::protocol::wire::{CONTROL_RECEIVES, Greeting};
+use crate::protocol::wire::{CONTROL_RECEIVES, Greeting, HEADER_LEN, Version};
 use crate::protocol::{Protocol, RESERVED, Settings};
 use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
 use crate::request::Receive;
@@ -23,23 +23,24 @@ const SPARE: usize = 4;
 struct Parts {
     domain: Arc<ProtectionDomain<'static>>,
     notifier: Notifier,
+    framing: Framing,
     message_pool: MessagePool,
 }
 
 impl Options {
     /// Our private data, if it fits in `room`.
-    pub(super) fn greeting(&self, data: &[u8], room: usize) -> Result<Vec<u8>> {
+    pub(super) fn greeting(&self, version: Version, data: &[u8], room: usize) -> Result<Vec<u8>> {
         if self.plain {
             at_most("set up a connection", "the private data's length", data.len(), room)?;
             return Ok(data.to_vec());
         }
         Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec() }
-            .encode(room)
+            .encode(version, room)
     }
 
     /// The peer's greeting, unless this is a plain connection.
-    pub(super) fn read_greeting(&self, bytes: &[u8]) -> Result<Option<Greeting>> {
-        (!self.plain).then(|| Greeting::decode(bytes)).transpose()
+    pub(super) fn read_greeting(&self, version: Version, bytes: &[u8]) -> Result<Option<Greeting>> {
+        (!self.plain).then(|| Greeting::decode(version, bytes)).transpose()
     }
 
     pub(super) fn configure(&self, id: &mut CmId) -> Result<()> {
@@ -53,8 +54,19 @@ impl Options {
             Some(domain) => Arc::clone(domain),
             None => Arc::new(ProtectionDomain::new(id.context()?)?),
         };
-        let receives = self.receive_depth + if self.plain { 0 } else { CONTROL_RECEIVES };
-        let sends = self.send_depth + RESERVED;
+        let iwarp = domain.context().core.quirks.iwarp;
+        // With spare receives, a plain peer that keeps to the depth is never suspected of having overrun them.
+        let receives = self.receive_depth + if self.plain && !iwarp { 0 } else { CONTROL_RECEIVES };
+        // A header is inline data or a second segment, and each request may have a read behind it.
+        let (framing, trailer, segments, sends) = match iwarp && !self.plain {
+            true => (
+                Framing::iwarp(&domain, self.receive_depth)?,
+                HEADER_LEN,
+                2,
+                2 * (self.send_depth + RESERVED),
+            ),
+            false => (Framing::Immediate, 0, 1, self.send_depth + RESERVED),
+        };
         let (queue, channel) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
             None => {
@@ -69,8 +81,8 @@ impl Options {
         let builder =
             id.queue_pair(&domain).completion_queue(&queue).send_depth(sends).receive_depth(receives);
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
-        let mut pair = builder.max_inline(0).retries(self.retries).build()?;
-        let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN };
+        let mut pair = builder.max_inline(trailer).max_segments(segments).retries(self.retries).build()?;
+        let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN + trailer };
         let mut message_pool = MessagePool::new(&domain, receives + SPARE, size)?;
         for _ in 0..receives {
             pair.post_receive(Receive::new(message_pool.take()?))?;
@@ -79,7 +91,7 @@ impl Options {
             Some(channel) => Notifier::Own { channel, queue },
             None => Notifier::shared(&queue, pair.number())?,
         };
-        Ok((pair, Parts { domain, notifier, message_pool }))
+        Ok((pair, Parts { domain, notifier, framing, message_pool }))
     }
 
     fn assemble(
@@ -90,7 +102,7 @@ impl Options {
         peer_data: Vec<u8>,
         established: bool,
     ) -> Result<Link> {
-        let greeting = self.read_greeting(&peer_data)?;
+        let greeting = self.read_greeting(version(&id)?, &peer_data)?;
         let settings = Settings {
             message_size: self.message_size,
             receive_depth: self.receive_depth,
@@ -100,6 +112,7 @@ impl Options {
             keepalive: self.keepalive,
             retry_time: self.ack_timeout.saturating_mul(u32::from(self.retries) + 1),
             reads_apart: parts.domain.context().core.quirks.reads_apart,
+            iwarp: parts.domain.context().core.quirks.iwarp,
         };
         let protocol = Protocol::new(settings, greeting.as_ref(), established, Instant::now());
         let (local, peer) = (or_unspecified(id.local_addr()), or_unspecified(id.peer_addr()));
@@ -111,7 +124,7 @@ impl Options {
             is_plain: self.plain,
             message_size: self.message_size,
             peer_message_size: greeting.as_ref().map_or(pair.max_message_size(), |peer| peer.message_size),
-            engine: Mutex::new(Engine::new(protocol, pair, id, parts.message_pool)),
+            engine: Mutex::new(Engine::new(protocol, pair, id, parts.framing, parts.message_pool)),
             notifier: parts.notifier,
             domain: parts.domain,
             peer_data: greeting.map_or(peer_data, |greeting| greeting.data),
@@ -122,7 +135,8 @@ impl Options {
 
     pub(super) fn dial(&self, address: impl std::net::ToSocketAddrs) -> Result<Link> {
         self.check()?;
-        let greeting = self.greeting(&self.private_data, cm::MAX_CONNECT_DATA)?;
+        let greeting = |version| self.greeting(version, &self.private_data, cm::MAX_CONNECT_DATA);
+        greeting(Version::Immediate)?;
         let deadline = Deadline::after(self.connect_timeout);
         cm::lookup(address, |address| {
             let operation = || format!("connect to {address}");
@@ -130,12 +144,12 @@ impl Options {
             self.configure(&mut id)?;
             self.source.iter().try_for_each(|&source| id.bind(source))?;
             id.resolve(address, deadline.left())?;
-            let (pair, parts) = self.prepare(&id)?;
-            match id.connect(pair, &greeting, deadline.left()) {
+            let (version, (pair, parts)) = (version(&id)?, self.prepare(&id)?);
+            match id.connect(pair, &greeting(version)?, deadline.left()) {
                 Ok((pair, answer)) => self
                     .assemble(id, pair, parts, answer, true)
                     .map_err(|error| error.with_operation(operation())),
-                Err(rejected) => Err(match self.read_greeting(rejected.error().private_data()) {
+                Err(rejected) => Err(match self.read_greeting(version, rejected.error().private_data()) {
                     Ok(Some(greeting)) if rejected.kind() == ErrorKind::Refused => {
                         cm::refused(operation(), &greeting.data)
                     }
@@ -147,14 +161,20 @@ impl Options {
 
     pub(super) fn answer(&self, mut request: ConnectRequest) -> Result<Link> {
         self.check()?;
-        let greeting = self.greeting(&self.private_data, cm::MAX_ACCEPT_DATA)?;
+        let version = version(request.id())?;
+        let greeting = self.greeting(version, &self.private_data, cm::MAX_ACCEPT_DATA)?;
         let peer_data = request.private_data().to_vec();
-        self.read_greeting(&peer_data)?;
+        self.read_greeting(version, &peer_data)?;
         self.configure(request.id_mut())?;
         let (pair, parts) = self.prepare(request.id())?;
         let (id, pair) = request.accept(pair, &greeting)?;
         self.assemble(id, pair, parts, peer_data, false)
     }
+}
+
+/// The version of the wire on the device of `id`.
+pub(super) fn version(id: &CmId) -> Result<Version> {
+    Ok(if id.is_on_iwarp()? { Version::Iwarp } else { Version::Immediate })
 }
 
 /// A bound or connected id always has its addresses.

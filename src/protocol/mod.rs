@@ -25,7 +25,7 @@ use self::loans::Loans;
 pub(crate) use self::receiving::Arrival;
 use self::sending::Flight;
 pub(crate) use self::sending::{RESERVED, Request, Work};
-use self::wire::{Credits, Greeting, Kind};
+use self::wire::{CONTROL_RECEIVES, Credits, Greeting, Kind};
 use crate::error::{Error, ErrorKind};
 
 /// How long the acknowledgements of our last requests may lag behind the peer's disconnect.
@@ -41,10 +41,12 @@ pub(crate) struct Settings {
     pub(crate) max_parked: usize,
     pub(crate) connect_timeout: Duration,
     pub(crate) keepalive: Duration,
-    /// How long the adapter sends a request again before it gives up.
+    /// How long a request is sent again before it is given up.
     pub(crate) retry_time: Duration,
     /// Whether reads and other requests are never in flight together.
     pub(crate) reads_apart: bool,
+    /// Whether the adapter speaks iWARP.
+    pub(crate) iwarp: bool,
 }
 
 /// Where a connection is in its life. A time of `None` is beyond the clock's range.
@@ -69,6 +71,14 @@ enum Shutdown {
     EndSent,
 }
 
+/// On iWARP the end that accepted may not send before the other has. That one starts with an empty credit message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum FirstSend {
+    Due,
+    Awaited,
+    Past,
+}
+
 /// What the protocol needs done. It asks again until it hears that this has happened.
 #[derive(Debug)]
 pub(crate) enum Action {
@@ -76,7 +86,7 @@ pub(crate) enum Action {
     Send(Kind),
     /// Post the invalidation of the loan that was opened with this number.
     Invalidate(usize),
-    /// Post a write of no bytes, which the peer's adapter answers.
+    /// Post a request of no bytes, which the peer's adapter answers.
     Probe,
     /// Destroy the queue pair, hand in its results, and call [`Protocol::ended`].
     End(Error),
@@ -91,6 +101,10 @@ pub(crate) struct Protocol {
     flight: Flight,
     pub(crate) loans: Loans,
     shutdown: Shutdown,
+    first_send: FirstSend,
+    /// In plain mode: how many posted receives are not known to be used, and whether the last message left none.
+    free_receives: isize,
+    ran_out: bool,
     peer_finished: bool,
     /// Whether the peer has broken the protocol, after which nothing of its counts.
     peer_misbehaved: bool,
@@ -113,6 +127,13 @@ impl Protocol {
             flight: Flight::default(),
             loans: Loans::default(),
             shutdown: Shutdown::Open,
+            first_send: match settings.iwarp && peer.is_some() {
+                true if established => FirstSend::Due,
+                true => FirstSend::Awaited,
+                false => FirstSend::Past,
+            },
+            free_receives: (settings.receive_depth + CONTROL_RECEIVES) as isize,
+            ran_out: false,
             peer_finished: false,
             peer_misbehaved: false,
             undelivered: false,
@@ -123,7 +144,7 @@ impl Protocol {
     }
 
     pub(crate) fn established(&mut self) {
-        if matches!(self.phase, Phase::Starting(_)) {
+        if matches!(self.phase, Phase::Starting(_)) && self.first_send != FirstSend::Awaited {
             self.phase = Phase::Open;
         }
     }
@@ -193,7 +214,10 @@ impl Protocol {
     }
 
     fn peer_left(&self) -> Error {
-        if self.is_plain() {
+        if self.ran_out {
+            lost("it ended while no receive was posted, so messages may be missing: on iWARP, one that finds none ends it")
+                .with_help("receive sooner, raise `Options::receive_depth`, or do without `Options::plain` to get flow control")
+        } else if self.is_plain() {
             closed("the peer")
         } else {
             lost("the peer went away without closing the connection")
@@ -202,6 +226,10 @@ impl Protocol {
 
     pub(crate) fn is_plain(&self) -> bool {
         self.credits.is_none()
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.settings.iwarp
     }
 
     pub(crate) fn is_over(&self) -> bool {

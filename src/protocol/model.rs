@@ -11,11 +11,13 @@ use crate::memory::RemoteSlice;
 const WORKS: [Work; 4] = [Work::Message, Work::Loan, Work::Write, Work::Read];
 const LOAN_LEN: usize = 100;
 
+/// The immediate data and the bytes of a send.
+type Send = (Option<u32>, Vec<u8>);
+
 /// A request in flight.
 struct Posted {
     request: Request,
-    /// The immediate data and the bytes of a send.
-    send: Option<(u32, Vec<u8>)>,
+    send: Option<Send>,
     invalidates: Option<RemoteSlice>,
 }
 
@@ -25,7 +27,7 @@ struct End {
     outgoing: VecDeque<Posted>,
     acknowledged: VecDeque<Posted>,
     /// Sends that fill a receive: those not handed in yet, and the messages that the program has not taken.
-    arrived: VecDeque<(u32, Vec<u8>)>,
+    arrived: VecDeque<Send>,
     inbox: VecDeque<(u8, Option<RemoteSlice>)>,
     /// The calls that wait, oldest first, and the peer's loans that are still to be settled.
     calls: VecDeque<Work>,
@@ -42,7 +44,7 @@ impl End {
         self.calls.iter().position(|&work| !self.protocol.is_short(work))
     }
 
-    fn post(&mut self, request: Request, send: Option<(u32, Vec<u8>)>, invalidates: Option<RemoteSlice>) {
+    fn post(&mut self, request: Request, send: Option<Send>, invalidates: Option<RemoteSlice>) {
         self.outgoing.push_back(Posted { request, send, invalidates });
         let in_flight = || self.outgoing.iter().chain(&self.acknowledged);
         let reads = in_flight().filter(|posted| posted.request == Request::Read).count();
@@ -63,7 +65,13 @@ impl End {
         self.sent = self.sent.wrapping_add(bytes.len() as u8);
         bytes.extend(remote.iter().flat_map(RemoteSlice::to_bytes));
         self.protocol.sent(kind, bytes.len());
-        self.post(if is_control { Request::Control } else { Request::Transfer }, Some((header, bytes)), None);
+        let immediate = Some(header).filter(|_| !self.protocol.is_iwarp());
+        bytes.extend(header.to_be_bytes().into_iter().filter(|_| immediate.is_none()));
+        self.post(
+            if is_control { Request::Control } else { Request::Transfer },
+            Some((immediate, bytes)),
+            None,
+        );
     }
 
     fn act(&mut self) {
@@ -118,7 +126,7 @@ impl End {
 
     fn poll_receive(&mut self) {
         let Some((header, bytes)) = self.arrived.pop_front() else { return };
-        match self.protocol.arrived(Some(header), &bytes) {
+        match self.protocol.arrived(header, &bytes) {
             Arrival::Message { len, loan, settled } => {
                 assert!(len == 1 && settled.is_none_or(|whole| self.loans.contains(&whole)));
                 self.inbox.push_back((bytes[0], loan));
@@ -147,6 +155,7 @@ struct Model {
 impl Model {
     fn new(seed: u64) -> Self {
         let (mut random, now) = (Rng::with_seed(seed), Instant::now());
+        let iwarp = seed % 3 == 2;
         let depths = [random.usize(1..8), random.usize(1..8)];
         let ends = [0, 1].map(|us| {
             let settings = Settings {
@@ -158,11 +167,12 @@ impl Model {
                 keepalive: Duration::from_secs(5),
                 retry_time: Duration::from_secs(2),
                 reads_apart: random.bool(),
+                iwarp,
             };
             let peer = Greeting { depth: depths[1 - us], message_size: 1, data: Vec::new() };
             let (outgoing, acknowledged, arrived, inbox, calls, borrowed, loans, sent, taken) =
                 Default::default();
-            let protocol = Protocol::new(settings, Some(&peer), true, now);
+            let protocol = Protocol::new(settings, Some(&peer), !iwarp || us == 0, now);
             End { protocol, outgoing, acknowledged, arrived, inbox, calls, borrowed, loans, sent, taken }
         });
         Self { ends, random, now }
@@ -172,6 +182,7 @@ impl Model {
     fn carry(&mut self, us: usize) {
         let Some(mut posted) = self.ends[us].outgoing.pop_front() else { return };
         let peer = &mut self.ends[1 - us];
+        assert_ne!(peer.protocol.first_send, FirstSend::Due, "the end that accepted has sent first");
         peer.arrived.extend(posted.send.take());
         let receives = peer.protocol.settings.receive_depth + CONTROL_RECEIVES;
         assert!(peer.arrived.len() + peer.inbox.len() <= receives, "a send finds no receive");
@@ -318,5 +329,27 @@ fn a_connection_without_a_keepalive_is_never_probed() {
         let mut protocol = Protocol::new(settings, None, true, model.now);
         protocol.probe();
         assert_eq!(matches!(protocol.next_action(None), Some(Action::Probe)), is_probed);
+    }
+}
+
+#[test]
+fn a_plain_connection_on_iwarp_is_closed_only_if_no_message_can_be_missing() {
+    let model = Model::new(1);
+    let settings = Settings { iwarp: true, receive_depth: 2, ..model.ends[0].protocol.settings.clone() };
+    // `a` is a message that arrives, and `t` one that is taken. There are 5 receives.
+    let cases =
+        [("aaaa", true), ("aaaaa", false), ("aaaaatt", false), ("aaaaatta", true), ("atatatatatat", true)];
+    for (steps, is_closed) in cases {
+        let mut protocol = Protocol::new(settings.clone(), None, true, model.now);
+        steps
+            .chars()
+            .for_each(|step| if step == 't' { protocol.taken() } else { _ = protocol.arrived(None, &[]) });
+        protocol.disconnected(model.now);
+        let Some(Action::End(error)) = protocol.next_action(None) else { panic!("it goes on") };
+        assert_eq!(
+            error.kind(),
+            if is_closed { ErrorKind::Closed } else { ErrorKind::ConnectionLost },
+            "{steps}"
+        );
     }
 }

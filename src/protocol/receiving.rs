@@ -1,7 +1,9 @@
 //! What a message from the peer means.
 
-use super::Protocol;
-use super::wire::{Credits, Kind, read_header};
+use std::mem;
+
+use super::wire::{Credits, HEADER_LEN, Kind, read_header};
+use super::{FirstSend, Protocol};
 use crate::error::{Error, ErrorKind};
 use crate::memory::RemoteSlice;
 
@@ -19,27 +21,36 @@ pub(crate) enum Arrival {
 impl Protocol {
     /// A send with this immediate data and these bytes has arrived.
     pub(crate) fn arrived(&mut self, header: Option<u32>, bytes: &[u8]) -> Arrival {
+        let is_first = mem::replace(&mut self.first_send, FirstSend::Past) == FirstSend::Awaited;
         // Data can overtake the connection manager's word.
         self.established();
         if self.peer_misbehaved {
             return Arrival::Broken;
         }
-        self.read(header, bytes).unwrap_or_else(|cause| {
+        self.read(header, bytes, is_first).unwrap_or_else(|cause| {
             self.peer_misbehaved = true;
             self.fail(Error::new(ErrorKind::Protocol, "", format!("the peer broke the protocol: {cause}")));
             Arrival::Broken
         })
     }
 
-    fn read(&mut self, header: Option<u32>, bytes: &[u8]) -> Result<Arrival, &'static str> {
+    fn read(&mut self, header: Option<u32>, bytes: &[u8], is_first: bool) -> Result<Arrival, &'static str> {
         let Some(credits) = &mut self.credits else {
+            self.free_receives -= 1;
+            self.ran_out = self.settings.iwarp && self.free_receives <= 0;
             return Ok(Arrival::Message { len: bytes.len(), loan: None, settled: None });
+        };
+        let (bytes, header) = match bytes.split_last_chunk::<HEADER_LEN>() {
+            Some((payload, &header)) if self.settings.iwarp => (payload, Some(u32::from_be_bytes(header))),
+            _ => (bytes, header),
         };
         let (kind, count) = header.and_then(read_header).ok_or("it sent something that is not a message")?;
         credits.received(kind, count)?;
         let (len, remote) = match kind {
             // Neither takes a credit, so nothing else would limit them.
-            Kind::Credits if count == 0 => return Err("it sent a credit message without credits"),
+            Kind::Credits if count == 0 && !is_first => {
+                return Err("it sent a credit message without credits");
+            }
             Kind::End if self.peer_finished => return Err("it ended the connection twice"),
             Kind::Credits | Kind::End => {
                 self.peer_finished |= kind == Kind::End;
@@ -64,8 +75,15 @@ impl Protocol {
         })
     }
 
-    /// The program took a message, and a receive was posted in its place.
+    /// Whether the peer can send a message that finds no receive, and so end the connection.
+    pub(crate) fn can_overrun(&self) -> bool {
+        self.settings.iwarp && self.is_plain()
+    }
+
+    /// The program took a message, and a receive was posted in its place. If the peer [can
+    /// overrun](Self::can_overrun) us, every message that came before that receive was posted has been handed in.
     pub(crate) fn taken(&mut self) {
+        self.free_receives += isize::from(self.is_plain());
         self.credits.iter_mut().for_each(Credits::freed);
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::wire::{Credits, Kind};
-use super::{Action, Phase, Protocol, Shutdown, closed, lost};
+use super::{Action, FirstSend, Phase, Protocol, Settings, Shutdown, closed, lost};
 use crate::error::Error;
 
 /// Send-queue slots beyond the depth: for a loan's second request, invalidations, credits, probes and the end.
@@ -116,6 +116,7 @@ impl Protocol {
             // The last slots are for credits and the end.
             Some(number) if room > 2 => Some(Action::Invalidate(number)),
             _ if room == 0 => None,
+            _ if self.first_send == FirstSend::Due => Some(Action::Send(Kind::Credits)),
             _ if self.shutdown == Shutdown::EndDue => Some(Action::Send(Kind::End)),
             _ => self.credits_are_due().then_some(Action::Send(Kind::Credits)),
         }
@@ -127,12 +128,13 @@ impl Protocol {
         owed.or(self.flight.probe_due.then_some(Action::Probe))
     }
 
-    /// The immediate data of a message of this kind; none in plain mode.
+    /// The header of a message of this kind; none in plain mode.
     pub(crate) fn header(&self, kind: Kind) -> Option<u32> {
         self.credits.as_ref().map(|credits| credits.header(kind))
     }
 
-    /// Whether a write or a message needs a fence. It could otherwise overtake a read of the same bytes.
+    /// Whether a write or a message needs a fence. On either, the peer may change memory that an earlier read is still
+    /// fetching.
     pub(crate) fn needs_fence(&self) -> bool {
         self.flight.reads > 0
     }
@@ -151,6 +153,7 @@ impl Protocol {
     /// A message of `len` bytes was posted, with its [`header`](Self::header).
     pub(crate) fn sent(&mut self, kind: Kind, len: usize) {
         self.credits.iter_mut().for_each(|credits| credits.sent(kind));
+        self.first_send = FirstSend::Past;
         if let Kind::Credits | Kind::End = kind {
             self.posted(Request::Control, 0);
         } else {
@@ -182,7 +185,8 @@ impl Protocol {
     }
 
     /// An adapter reports a dead peer by running out of retries. This also ends a connection whose adapter does
-    /// not. A plain message may wait for a receive without end, so there it cannot.
+    /// not, as on iWARP, where TCP retries for minutes. A plain message may wait for a receive without end, so
+    /// there it cannot.
     pub(super) fn keep_alive(&mut self, now: Instant) {
         self.probe();
         if self.in_flight() == 0 || self.is_plain() {
@@ -190,12 +194,16 @@ impl Protocol {
         }
         let silence = now - *self.flight.silent_since.get_or_insert(now);
         let for_bytes = Duration::from_secs((self.flight.longest / SLOWEST_BYTES) as u64);
-        if silence >= self.settings.retry_time.saturating_mul(4).max(LEAST_PATIENCE).saturating_add(for_bytes)
-        {
-            let seconds = silence.as_secs();
-            self.fail(lost(format!(
-                "the adapter has neither completed nor failed a request for {seconds} s"
-            )));
+        let Settings { retry_time, iwarp, .. } = self.settings;
+        let (patience, reason) = match iwarp {
+            true => (retry_time, "the peer has not answered"),
+            false => (
+                retry_time.saturating_mul(4).max(LEAST_PATIENCE),
+                "the adapter has neither completed nor failed a request",
+            ),
+        };
+        if silence >= patience.saturating_add(for_bytes) {
+            self.fail(lost(format!("{reason} for {:.1} s", silence.as_secs_f64())));
         }
     }
 

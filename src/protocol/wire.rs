@@ -5,13 +5,24 @@ use bytes::{Buf, BufMut};
 use crate::error::{Error, ErrorKind, Result, at_most};
 
 const MAGIC: [u8; 3] = *b"sRD";
-const VERSION: u8 = 1;
 pub(crate) const GREETING_LEN: usize = 12;
 pub(crate) const MOST_DEPTH: usize = 1 << 14;
 pub(crate) const MOST_MESSAGE: usize = 1 << 30;
 /// Receives beyond the depth: for two credit messages and the end. No more can be unread, since
-/// each credit message returns at least half of the depth.
+/// each credit message returns at least half of the depth. iWARP's first send is read before any of those is due.
 pub(crate) const CONTROL_RECEIVES: usize = 3;
+
+/// The length of a send's [`header`].
+pub(crate) const HEADER_LEN: usize = 4;
+
+/// The version of the wire. The adapter's transport decides it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    /// A send's header is its immediate data.
+    Immediate = 1,
+    /// For iWARP, which has no immediate data: the header follows the payload, and the end that connected sends first.
+    Iwarp = 2,
+}
 
 /// The private data of a request, an acceptance or a refusal.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,10 +36,10 @@ pub(crate) struct Greeting {
 
 impl Greeting {
     /// The byte form, if it fits in `room`.
-    pub(crate) fn encode(&self, room: usize) -> Result<Vec<u8>> {
+    pub(crate) fn encode(&self, version: Version, room: usize) -> Result<Vec<u8>> {
         at_most("set up a connection", "the private data's length", self.data.len(), room - GREETING_LEN)?;
         let mut bytes = MAGIC.to_vec();
-        bytes.put_u8(VERSION);
+        bytes.put_u8(version as u8);
         bytes.put_u32(self.message_size as u32);
         bytes.put_u16(self.depth as u16);
         bytes.put_u16(self.data.len() as u16);
@@ -37,7 +48,7 @@ impl Greeting {
     }
 
     /// Reads a greeting, which may be padded.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn decode(ours: Version, bytes: &[u8]) -> Result<Self> {
         let wrong = |cause: String| Error::new(ErrorKind::Protocol, "set up a connection", cause);
         let Some(mut rest) = bytes.strip_prefix(&MAGIC).filter(|_| bytes.len() >= GREETING_LEN) else {
             return Err(wrong("the peer does not speak safe-rdma's handshake".into())
@@ -46,8 +57,9 @@ impl Greeting {
         let (version, message_size, depth, len) =
             (rest.get_u8(), rest.get_u32() as usize, rest.get_u16().into(), rest.get_u16());
         match rest.get(..len.into()) {
-            _ if version != VERSION => Err(wrong(format!(
-                "the peer speaks version {version} of the handshake, and this end {VERSION}"
+            _ if version != ours as u8 => Err(wrong(format!(
+                "the peer speaks version {version} of the handshake, and this end {}",
+                ours as u8
             ))),
             Some(data) if (1..=MOST_DEPTH).contains(&depth) && (1..=MOST_MESSAGE).contains(&message_size) => {
                 Ok(Self { depth, message_size, data: data.to_vec() })
@@ -73,7 +85,7 @@ pub(crate) enum Kind {
     End,
 }
 
-/// A send's immediate data: its kind in the top byte, and below that the credits that it returns.
+/// A send's header: its kind in the top byte, and below that the credits that it returns.
 pub(crate) fn header(kind: Kind, credits: usize) -> u32 {
     (kind as u32) << 24 | credits as u32
 }
@@ -148,8 +160,11 @@ mod tests {
     fn the_greeting_has_a_fixed_form() {
         let greeting = Greeting { depth: 16, message_size: 4096, data: b"hi".to_vec() };
         let bytes = b"sRD\x01\0\0\x10\0\0\x10\0\x02hi";
-        assert_eq!(greeting.encode(56).unwrap(), bytes);
-        assert_eq!(Greeting::decode(&[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
+        assert_eq!(greeting.encode(Version::Immediate, 56).unwrap(), bytes);
+        assert_eq!(Greeting::decode(Version::Immediate, &[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
+        let for_iwarp = greeting.encode(Version::Iwarp, 56).unwrap();
+        assert_eq!(for_iwarp, b"sRD\x02\0\0\x10\0\0\x10\0\x02hi");
+        assert!(Greeting::decode(Version::Immediate, &for_iwarp).is_err());
         assert_eq!(header(Kind::End, 3), 0x0500_0003);
     }
 
@@ -158,15 +173,17 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut accepted = 0;
         for _ in 0..50_000 {
-            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20] }.encode(56).unwrap();
+            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20] }
+                .encode(Version::Immediate, 56)
+                .unwrap();
             (0..random.usize(..4)).for_each(|_| bytes[random.usize(..GREETING_LEN)] = random.u8(..));
             bytes.truncate(random.usize(..64));
-            if let Ok(greeting) = Greeting::decode(&bytes) {
+            if let Ok(greeting) = Greeting::decode(Version::Immediate, &bytes) {
                 assert!(
                     (1..=MOST_DEPTH).contains(&greeting.depth)
                         && (1..=MOST_MESSAGE).contains(&greeting.message_size)
                 );
-                assert!(bytes.starts_with(&greeting.encode(56).unwrap()));
+                assert!(bytes.starts_with(&greeting.encode(Version::Immediate, 56).unwrap()));
                 accepted += 1;
             }
         }

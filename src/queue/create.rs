@@ -69,7 +69,8 @@ impl<'pd> QueuePairBuilder<'pd> {
         core.initialize(T::DATAGRAM)?;
 
         // An iWARP read names one key for its whole sink.
-        let read_segments = if context.quirks.iwarp { 1 } else { context.capabilities.max_read_segments.max(1) };
+        let read_segments =
+            if context.quirks.iwarp { 1 } else { context.capabilities.max_read_segments.max(1) };
         let limits = Limits {
             message,
             domain: self.domain.id(),
@@ -80,8 +81,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             device: Arc::clone(context),
         };
         // SAFETY: the poster goes into `Outbound` beside `core`, and is the queue pair's only one.
-        let poster =
-            unsafe { Poster::new(raw.as_ptr(), extended, T::DATAGRAM, send_depth, &limits) };
+        let poster = unsafe { Poster::new(raw.as_ptr(), extended, T::DATAGRAM, send_depth, &limits) };
         let poster = poster.ok_or_else(|| {
             Error::new(ErrorKind::OutOfResources, CREATE, "there is no memory for its requests")
         })?;

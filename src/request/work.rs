@@ -79,7 +79,19 @@ impl WorkRequest<'_> {
     #[inline(always)]
     pub(crate) fn new(operation: Operation, opcode: u32, remote: RemoteSlice) -> Self {
         let (signal, tag, sink_key, address, loan) = (None, None, None, None, None);
-        Self { operation, opcode, flags: 0, signal, tag, remote, word: 0, operands: [0; 2], sink_key, address, loan }
+        Self {
+            operation,
+            opcode,
+            flags: 0,
+            signal,
+            tag,
+            remote,
+            word: 0,
+            operands: [0; 2],
+            sink_key,
+            address,
+            loan,
+        }
     }
 
     /// A write of no bytes, which needs no key and changes nothing.
