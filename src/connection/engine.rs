@@ -166,11 +166,14 @@ impl Engine {
         outcome.unwrap_or_else(|error| self.protocol.fail(error));
     }
 
-    fn completed(&mut self, done: Done) {
+    fn completed(&mut self, mut done: Done) {
         self.activity += 1;
         match done.outcome() {
             // On iWARP the flush comes before the connection manager's word.
-            Outcome::Flushed(None) if self.protocol.is_iwarp() => self.disconnected(),
+            Outcome::Flushed(None) if self.protocol.is_iwarp() => {
+                self.disconnected();
+                self.confirm_by_credits(&mut done);
+            }
             _ => self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost))),
         }
         match done.tag() {
@@ -186,6 +189,19 @@ impl Engine {
                 self.invalidated(slot as usize, Some(&done));
             }
             slot => self.transferred(slot as usize, done),
+        }
+    }
+
+    /// Counts a flushed send or write as done if the peer's last credits prove that it arrived.
+    fn confirm_by_credits(&mut self, done: &mut Done) {
+        if done.is_receive() {
+            return;
+        }
+        while let Some(Ok(Some(received))) = self.pair.as_mut().map(|pair| pair.try_wait_for_receive()) {
+            self.completed(received);
+        }
+        if self.protocol.oldest_has_arrived() {
+            done.confirm();
         }
     }
 
@@ -208,6 +224,8 @@ impl Engine {
         // An adapter that refuses leaks the buffers that it still has, and their requests report `error`.
         let mut results = Vec::new();
         let _ = pair.close_into(&mut results);
+        // The peer's last credits can confirm what was flushed.
+        results.sort_by_key(|done| self.protocol.is_iwarp() && !done.is_receive());
         results.into_iter().for_each(|done| self.completed(done));
         // The peer's request to disconnect, if that came first, is answered too.
         if let Some(id) = self.id.take() {

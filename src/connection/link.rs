@@ -366,7 +366,7 @@ impl Link {
 
     /// Says that no message follows, and waits until all that was sent has been acknowledged.
     pub(super) async fn finish_sending(&self, timeout: Timeout) -> Result<Result<()>> {
-        self.engine().finish_sending();
+        self.engine().start_closing();
         self.until(timeout, CLOSE, Line::Delivery, Engine::finished_sending).await
     }
 

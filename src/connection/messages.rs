@@ -182,6 +182,12 @@ impl Engine {
         self.tick();
     }
 
+    /// The same, before the connection is ended.
+    pub(super) fn start_closing(&mut self) {
+        self.protocol.close();
+        self.tick();
+    }
+
     /// The same as `delivered` for all that was sent, after [`finish_sending`](Self::finish_sending).
     pub(crate) fn finished_sending(&mut self) -> Attempt<Result<()>> {
         self.delivered(self.protocol.closing_mark(), CLOSE)

@@ -121,6 +121,13 @@ pub struct Done {
 }
 
 impl Done {
+    /// Takes the peer's word that the request has arrived. One that fills a buffer needs more than that.
+    pub(crate) fn confirm(&mut self) {
+        if !self.record.operation.fills() {
+            self.record.outcome = Outcome::Done;
+        }
+    }
+
     /// The request's tag; 0 if it had none.
     #[inline]
     pub fn tag(&self) -> u64 {

@@ -8,6 +8,7 @@
 //! | this one | the phases, and what ends them |
 //! | `sending` | what may be posted now, and what the protocol itself posts |
 //! | `receiving` | what a message from the peer means |
+//! | `receipts` | on iWARP, what the peer's credits prove |
 //! | `loans` | the loans that are open |
 //! | `wire` | the byte forms, and the count of credits |
 #![forbid(unsafe_code)]
@@ -15,6 +16,7 @@
 mod loans;
 #[cfg(test)]
 mod model;
+mod receipts;
 mod receiving;
 mod sending;
 pub(crate) mod wire;
@@ -22,6 +24,7 @@ pub(crate) mod wire;
 use std::time::{Duration, Instant};
 
 use self::loans::Loans;
+use self::receipts::Receipts;
 pub(crate) use self::receiving::Arrival;
 use self::sending::Flight;
 pub(crate) use self::sending::{RESERVED, Request, Work};
@@ -69,6 +72,9 @@ enum Shutdown {
     Open,
     EndDue,
     EndSent,
+    /// On iWARP, for the messages that the program took after that. See `receipts`.
+    LastCreditsDue,
+    LastCreditsSent,
 }
 
 /// On iWARP the end that accepted may not send before the other has. That one starts with an empty credit message.
@@ -98,6 +104,7 @@ pub(crate) struct Protocol {
     phase: Phase,
     /// `None` in plain mode.
     credits: Option<Credits>,
+    receipts: Option<Receipts>,
     flight: Flight,
     pub(crate) loans: Loans,
     shutdown: Shutdown,
@@ -124,6 +131,7 @@ impl Protocol {
                 Phase::Starting(now.checked_add(settings.connect_timeout))
             },
             credits: peer.map(|peer| Credits::new(settings.receive_depth, peer.depth)),
+            receipts: peer.filter(|_| settings.iwarp).map(|peer| Receipts::new(peer.depth)),
             flight: Flight::default(),
             loans: Loans::default(),
             shutdown: Shutdown::Open,

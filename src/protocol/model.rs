@@ -250,6 +250,8 @@ fn every_call_goes_every_loan_ends_and_the_close_delivers() {
         model.work(1000);
         model.run_until("all is done", |end| end.calls.is_empty() && end.protocol.loans.len() == 0);
         model.ends.iter_mut().for_each(|end| end.protocol.finish_sending());
+        model.work(100);
+        model.ends.iter_mut().for_each(|end| end.protocol.close());
         let has_closed = |end: &End| end.protocol.delivery(end.protocol.closing_mark(), "").is_some();
         model.run_until("both close", |end| {
             has_closed(end) && end.protocol.has_heard_all() && end.inbox.is_empty()
@@ -351,5 +353,38 @@ fn a_plain_connection_on_iwarp_is_closed_only_if_no_message_can_be_missing() {
             if is_closed { ErrorKind::Closed } else { ErrorKind::ConnectionLost },
             "{steps}"
         );
+    }
+}
+
+#[test]
+fn on_iwarp_the_credits_of_a_close_confirm_the_messages_that_were_taken_and_no_others() {
+    for (seed, shuts_down_first) in (2..60).step_by(3).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut model = Model::new(seed);
+        if shuts_down_first {
+            model.ends[0].protocol.finish_sending();
+        }
+        model.run_until("it is open", |end| {
+            end.protocol.first_send == FirstSend::Past && end.protocol.in_flight() == 0
+        });
+        let sent = model.ends[1].protocol.credits().unwrap();
+        let taken = model.random.usize(..=sent);
+        for _ in 0..sent {
+            model.ends[1].protocol.settings.send_depth = sent;
+            model.ends[1].send(Kind::Message, None);
+            model.carry(1);
+            model.ends[0].poll_receive();
+        }
+        (0..taken).for_each(|_| model.ends[0].take());
+        model.ends[0].protocol.close();
+        model.ends[0].act();
+        for _ in 0..3 {
+            model.carry(0);
+            model.ends[1].poll_receive();
+        }
+        let sender = &mut model.ends[1];
+        for number in 0..sent {
+            assert_eq!(sender.protocol.oldest_has_arrived(), number < taken, "seed {seed}");
+            sender.poll_send();
+        }
     }
 }

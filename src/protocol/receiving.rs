@@ -46,6 +46,7 @@ impl Protocol {
         };
         let (kind, count) = header.and_then(read_header).ok_or("it sent something that is not a message")?;
         credits.received(kind, count)?;
+        self.receipts.iter_mut().for_each(|receipts| receipts.returned(count));
         let (len, remote) = match kind {
             // Neither takes a credit, so nothing else would limit them.
             Kind::Credits if count == 0 && !is_first => {

@@ -118,6 +118,7 @@ impl Protocol {
             _ if room == 0 => None,
             _ if self.first_send == FirstSend::Due => Some(Action::Send(Kind::Credits)),
             _ if self.shutdown == Shutdown::EndDue => Some(Action::Send(Kind::End)),
+            _ if self.shutdown == Shutdown::LastCreditsDue => Some(Action::Send(Kind::Credits)),
             _ => self.credits_are_due().then_some(Action::Send(Kind::Credits)),
         }
     }
@@ -159,10 +160,18 @@ impl Protocol {
         } else {
             self.posted(Request::Transfer, len);
             self.flight.last_message = self.flight.posted;
+            self.receipts.iter_mut().for_each(|receipts| receipts.sent(self.flight.posted));
         }
-        if kind == Kind::End {
-            self.shutdown = Shutdown::EndSent;
+        match self.shutdown {
+            Shutdown::LastCreditsDue => self.shutdown = Shutdown::LastCreditsSent,
+            _ if kind == Kind::End => self.shutdown = Shutdown::EndSent,
+            _ => {}
         }
+    }
+
+    /// Whether the oldest request in flight is known to have arrived, whatever its completion will say.
+    pub(crate) fn oldest_has_arrived(&self) -> bool {
+        self.receipts.as_ref().is_some_and(|receipts| receipts.cover(self.flight.completed + 1))
     }
 
     /// The oldest request has ended, well or badly.
@@ -214,6 +223,15 @@ impl Protocol {
         }
     }
 
+    /// The same, and that the queue pair goes as soon as the [`closing_mark`](Self::closing_mark) is reached.
+    pub(crate) fn close(&mut self) {
+        self.finish_sending();
+        let owes_receipts = self.receipts.is_some() && self.credits.as_ref().is_some_and(Credits::are_owed);
+        if self.shutdown == Shutdown::EndSent && owes_receipts {
+            self.shutdown = Shutdown::LastCreditsDue;
+        }
+    }
+
     /// How many requests have ever completed.
     pub(crate) fn completions(&self) -> u64 {
         self.flight.completed
@@ -224,9 +242,9 @@ impl Protocol {
         self.flight.last_message
     }
 
-    /// The same for every request, and for the end if that is still to be posted.
+    /// The same for every request, and for the last send if that is still to be posted.
     pub(crate) fn closing_mark(&self) -> u64 {
-        self.flight.posted + u64::from(self.shutdown == Shutdown::EndDue)
+        self.flight.posted + u64::from(matches!(self.shutdown, Shutdown::EndDue | Shutdown::LastCreditsDue))
     }
 
     /// Whether the requests up to `mark` have arrived; `None` while that is open.
@@ -234,6 +252,7 @@ impl Protocol {
         match self.phase {
             Phase::Over(_) => Some(self.over(operation).filter(|_| self.undelivered).map_or(Ok(()), Err)),
             Phase::Failing(_) => None,
+            _ if self.undelivered => None,
             _ => (self.flight.completed >= mark).then_some(Ok(())),
         }
     }

@@ -146,6 +146,10 @@ impl Credits {
         self.owed += 1;
     }
 
+    pub(crate) fn are_owed(&self) -> bool {
+        self.owed > 0
+    }
+
     /// Whether enough is owed for a send of its own.
     pub(crate) fn are_due(&self) -> bool {
         self.owed >= self.depth.div_ceil(2)

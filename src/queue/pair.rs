@@ -122,6 +122,11 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         self.send.inner.next_done()?.map_or_else(|| self.receive.inner.next_done(), |done| Ok(Some(done)))
     }
 
+    /// The same for receives alone.
+    pub(crate) fn try_wait_for_receive(&mut self) -> Result<Option<Done>> {
+        self.receive.inner.next_done()
+    }
+
     /// The results that the program has not taken, those of dropped batches included.
     pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
         iter::from_fn(|| self.send.inner.ring.take_done().or_else(|| self.receive.inner.ring.take_done()))

@@ -8,7 +8,7 @@ use std::env;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
-use safe_rdma::{Context, Features, GidEntry, GidType, LinkLayer, Port};
+use safe_rdma::{Context, Device, Features, GidEntry, GidType, LinkLayer, Port};
 
 use super::{Domain, connectx, domain, guest, is_alone};
 
@@ -190,6 +190,12 @@ pub fn near() -> &'static Node {
 
 pub fn far() -> &'static Node {
     &fabric().far
+}
+
+/// Tests of what iWARP cannot do are in a module called `not_iwarp`.
+pub fn is_iwarp() -> bool {
+    static IWARP: LazyLock<bool> = LazyLock::new(|| Device::find(&near().device).unwrap().is_iwarp());
+    *IWARP
 }
 
 /// A new domain on the near adapter, and one on the far.

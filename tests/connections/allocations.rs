@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{Read, Write};
 
-use safe_rdma::ReadWrite;
+use safe_rdma::{Features, ReadWrite};
 
 use crate::support::*;
 
@@ -29,10 +29,17 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// Our two for a loan, and two inside a simulated adapter.
+const FOR_A_REGISTRATION: usize = 4;
+
 /// Runs a round 50 times to warm up, then 50 times more. A list may still grow when a wait first
-/// takes a rare turn; an allocation for each request would count at least 50.
+/// takes a rare turn; an allocation for each request would count at least 50. A round that `registers` memory
+/// may allocate for that.
 macro_rules! allocates_nothing {
     ($round:block) => {
+        allocates_nothing!(registers: false, $round)
+    };
+    (registers: $registers:expr, $round:block) => {
         let mut before = 0;
         for round in 0..100 {
             if round == 50 {
@@ -42,23 +49,20 @@ macro_rules! allocates_nothing {
         }
         let count = ALLOCATIONS.get() - before;
         println!("{count} allocations");
-        assert!(count <= 2, "{count} allocations");
+        assert!(count <= 2 + 50 * FOR_A_REGISTRATION * usize::from($registers), "{count} allocations");
     };
 }
 
 #[test]
 fn blocking_requests_allocate_nothing() {
-    let (client, server) = pair(&options().windows(true));
-    // A buffer with a registration of its own, which a window can cover on any adapter.
-    let mut lent = holding(&client, &[0; 8192]);
-    allocates_nothing!({
-        let loan = client.lend(lent, ReadWrite, b"request").unwrap();
-        let remote = server.receive().unwrap().loan().unwrap().slice(..64).unwrap();
-        let bytes = server.read(server.allocate(64).unwrap(), remote).unwrap();
-        server.send(server.write(bytes, remote).unwrap()).unwrap();
-        server.settle(loan.remote(), b"done").unwrap();
-        (0..2).for_each(|_| drop(client.receive().unwrap()));
-        lent = client.reclaim(loan).unwrap();
+    let (client, server) = pair(&options());
+    let exposed = holding(&client, &[0; 64]).expose(ReadWrite).unwrap();
+    allocates_nothing!(registers: is_iwarp(), {
+        client.send_bytes(b"request").unwrap();
+        drop(server.receive().unwrap());
+        let bytes = server.read(server.allocate(64).unwrap(), exposed.remote()).unwrap();
+        server.send(server.write(bytes, exposed.remote()).unwrap()).unwrap();
+        drop(client.receive().unwrap());
     });
     let (mut client, mut server) = (client.into_stream(), server.into_stream());
     allocates_nothing!({
@@ -72,15 +76,45 @@ fn blocking_requests_allocate_nothing() {
 #[test]
 fn async_requests_allocate_nothing() {
     on_tokio::on_one_thread(async {
+        let (client, server) = on_tokio::pair(&options()).await;
+        let exposed = filled(client.allocate(64).unwrap(), &[0; 64]).expose(ReadWrite).unwrap();
+        allocates_nothing!(registers: is_iwarp(), {
+            client.send_bytes(b"request").await.unwrap();
+            drop(server.receive().await.unwrap());
+            let bytes = server.read(server.allocate(64).unwrap(), exposed.remote()).await.unwrap();
+            server.send(server.write(bytes, exposed.remote()).await.unwrap()).await.unwrap();
+            drop(client.receive().await.unwrap());
+        });
+    });
+}
+
+fn has_windows() -> bool {
+    fabric().features.contains(Features::WINDOWS)
+}
+
+#[test]
+fn blocking_loans_allocate_nothing() {
+    let (client, server) = pair(&options().windows(true));
+    // A buffer with a registration of its own, which a window can cover on any adapter.
+    let mut lent = holding(&client, &[0; 8192]);
+    allocates_nothing!(registers: !has_windows(), {
+        let loan = client.lend(lent, ReadWrite, b"request").unwrap();
+        server.settle(server.receive().unwrap().loan().unwrap(), b"done").unwrap();
+        drop(client.receive().unwrap());
+        lent = client.reclaim(loan).unwrap();
+    });
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn async_loans_allocate_nothing() {
+    on_tokio::on_one_thread(async {
         let (client, server) = on_tokio::pair(&options().windows(true)).await;
         let mut lent = filled(client.allocate(8192).unwrap(), &[0; 8192]);
-        allocates_nothing!({
+        allocates_nothing!(registers: !has_windows(), {
             let loan = client.lend(lent, ReadWrite, b"request").await.unwrap();
-            let remote = server.receive().await.unwrap().loan().unwrap().slice(..64).unwrap();
-            let bytes = server.read(server.allocate(64).unwrap(), remote).await.unwrap();
-            server.send(server.write(bytes, remote).await.unwrap()).await.unwrap();
-            server.settle(loan.remote(), b"done").await.unwrap();
-            drop((client.receive().await.unwrap(), client.receive().await.unwrap()));
+            server.settle(server.receive().await.unwrap().loan().unwrap(), b"done").await.unwrap();
+            drop(client.receive().await.unwrap());
             lent = client.reclaim(loan).await.unwrap();
         });
     });

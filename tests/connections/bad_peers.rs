@@ -5,7 +5,7 @@ use std::thread;
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::{CmEventKind, CmId};
 use safe_rdma::net::{Connection, Listener};
-use safe_rdma::{Buffer, Error, Message, QueuePair, RemoteSlice, Result};
+use safe_rdma::{Buffer, Error, Message, QueuePair, Read, RemoteSlice, Result};
 
 use crate::cm::new_pair;
 use crate::support::*;
@@ -16,9 +16,16 @@ const SETTLING: u32 = 3 << 24;
 const CREDITS: u32 = 4 << 24;
 const END: u32 = 5 << 24;
 
-/// Version 1: room for 2 messages of 16 bytes, and no data.
-const GREETING: &[u8; 12] = b"sRD\x01\0\0\0\x10\0\x02\0\0";
+fn version() -> u8 {
+    if is_iwarp() { 2 } else { 1 }
+}
 
+/// Room for 2 messages of 16 bytes, and no data.
+fn greeting() -> Vec<u8> {
+    [b"sRD", &[version()][..], b"\0\0\0\x10\0\x02\0\0"].concat()
+}
+
+/// A header, and the payload.
 type Send = (Option<u32>, Vec<u8>);
 
 fn dial(listener: &Listener, greeting: &[u8]) -> Result<(CmId, QueuePair<'static>, Domain)> {
@@ -35,15 +42,24 @@ fn small_listener() -> Listener {
 /// Sends up to 5 things before the server looks, and leaves. Returns what the server makes of them.
 fn outcome(listener: &Listener, sends: &[Send]) -> (Vec<Vec<u8>>, Error) {
     let (server, (id, mut qp, domain)) = thread::scope(|scope| {
-        let peer = scope.spawn(|| dial(listener, GREETING).unwrap());
+        let peer = scope.spawn(|| dial(listener, &greeting()).unwrap());
         (listener.accept().unwrap(), peer.join().unwrap())
     });
     for (header, bytes) in sends {
-        let message = Message::new(filled(Buffer::with_capacity(&domain, 256).unwrap(), bytes));
-        qp.post(header.iter().fold(message, |message, &header| message.immediate(header))).unwrap();
+        let buffer = filled(Buffer::with_capacity(&domain, 256).unwrap(), bytes);
+        let message = match header {
+            Some(header) if is_iwarp() => Message::new(filled(buffer, &header.to_be_bytes())),
+            Some(header) => Message::new(buffer).immediate(*header),
+            None => Message::new(buffer),
+        };
+        qp.post(message).unwrap();
         if qp.wait(PATIENCE).unwrap().check().is_err() {
             break;
         }
+    }
+    // On iWARP a send completes before it has arrived, and a read behind it does not.
+    if qp.post(Read::new((), RemoteSlice::default())).is_ok() {
+        qp.wait(PATIENCE).unwrap();
     }
     drop((id, qp));
     let messages = std::iter::from_fn(|| server.receive().ok()).map(|message| message.to_vec()).collect();
@@ -112,14 +128,14 @@ fn random_sends_end_in_an_error_and_within_the_limits() {
 
 fn wrong_greetings() -> Vec<(Vec<u8>, &'static str)> {
     let with = |place: usize, byte| {
-        let mut greeting = GREETING.to_vec();
+        let mut greeting = greeting();
         greeting[place] = byte;
         greeting
     };
     vec![
         (Vec::new(), "Options::plain"),
         (pattern(1, 56), "Options::plain"),
-        (with(3, 2), "version 2"),
+        (with(3, 3 - version()), if is_iwarp() { "version 1" } else { "version 2" }),
         (with(4, 0xff), "impossible"),
         (with(7, 0), "impossible"),
         (with(8, 0xff), "impossible"),
@@ -134,7 +150,11 @@ fn a_listener_refuses_wrong_handshakes_and_goes_on() {
     thread::scope(|scope| {
         let server = scope.spawn(|| listener.accept().unwrap());
         for (greeting, _) in wrong_greetings() {
-            says(&dial(&listener, &greeting).unwrap_err(), Refused, &["only version 1"]);
+            says(
+                &dial(&listener, &greeting).unwrap_err(),
+                Refused,
+                &[&format!("only version {}", version())],
+            );
         }
         let client = Connection::connect(listener.local_addr()).unwrap();
         passes(&client, &server.join().unwrap());
@@ -158,8 +178,10 @@ fn a_client_names_what_is_wrong_with_an_answer() {
 fn a_peer_that_never_finishes_connecting_is_given_up() {
     let listener = listener(server_address(), &options().connect_timeout(3 * BRIEF));
     let mut id = CmId::resolved(listener.local_addr(), PATIENCE).unwrap();
-    id.start_connect(&new_pair(&id).0, GREETING).unwrap();
+    id.start_connect(&new_pair(&id).0, &greeting()).unwrap();
     let server = listener.accept().unwrap();
-    assert!(matches!(id.channel().next_event(PATIENCE).unwrap().unwrap().kind, CmEventKind::Accepted { .. }));
+    // On iWARP the connection manager has finished, and what is missing is the first message.
+    let event = id.channel().next_event(PATIENCE).unwrap().unwrap().kind;
+    assert!(matches!(event, CmEventKind::Accepted { .. } | CmEventKind::Established), "{event:?}");
     says(&server.receive().unwrap_err(), ConnectionLost, &["never finished connecting"]);
 }

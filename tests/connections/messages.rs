@@ -172,3 +172,25 @@ fn aborting_wakes_a_thread_that_is_receiving() {
         });
     }
 }
+
+/// On iWARP the peer may be gone before its adapter has confirmed the answer.
+#[test]
+fn an_answer_that_was_taken_is_sent_even_if_the_peer_closes_at_once() {
+    let listener = listener(server_address(), &options());
+    for round in 0..100 {
+        let (client, server) = join(&listener, &from_near(&options()));
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                server.send(holding(&server, b"answer")).unwrap();
+                server.close().unwrap();
+            });
+            if round % 2 == 0 {
+                drop(client.receive().unwrap());
+                return client.close().unwrap();
+            }
+            let mut stream = client.into_stream();
+            stream.shutdown(std::net::Shutdown::Write).unwrap();
+            std::io::Read::read_exact(&mut stream, &mut [0; 6]).unwrap();
+        });
+    }
+}

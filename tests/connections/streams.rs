@@ -94,3 +94,36 @@ fn a_shutdown_wakes_the_threads_that_wait() {
         });
     });
 }
+
+/// On iWARP a message that finds no receive ends the connection, so a plain stream may fail, but it must say so.
+#[test]
+fn a_slow_reader_gets_every_byte_or_an_error() {
+    for plain in [false, true] {
+        let (mut client, mut server) = streams(&options().plain(plain));
+        let (sent, mut bytes) = (pattern(5, 160 << 10), Vec::new());
+        let (written, read) = thread::scope(|scope| {
+            let writer = scope.spawn(|| (client.write_all(&sent), drop(client)).0);
+            thread::sleep(7 * BRIEF);
+            let read = server.read_to_end(&mut bytes);
+            (writer.join().unwrap(), read)
+        });
+        assert!(sent.starts_with(&bytes));
+        if plain && is_iwarp() {
+            let error = read.unwrap_err().to_string();
+            assert!(error.contains("messages may be missing") && error.contains("receive_depth"), "{error}");
+        } else {
+            assert_eq!((written.unwrap(), read.unwrap()), ((), sent.len()));
+        }
+    }
+}
+
+#[test]
+fn a_plain_stream_that_fills_the_receive_depth_ends_cleanly() {
+    let (mut client, mut server) = streams(&options().plain(true));
+    client.write_all(&pattern(6, 64 << 10)).unwrap();
+    drop(client);
+    thread::sleep(BRIEF);
+    let mut bytes = Vec::new();
+    server.read_to_end(&mut bytes).unwrap();
+    assert!(bytes == pattern(6, 64 << 10));
+}

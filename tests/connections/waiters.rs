@@ -200,29 +200,34 @@ fn the_owner_of_a_parked_loan_may_use_its_connection() {
     });
 }
 
-#[test]
-fn the_owners_of_requests_that_timed_out_may_use_their_connection() {
-    without_hanging(|| {
-        let (mut client, server) = support::pair(&options().plain(true).receive_depth(1));
-        let target = holding(&server, &[0; 8]).expose(ReadWrite).unwrap();
-        client.set_timeout(BRIEF);
-        let client = Arc::new(client);
-        let owner = || Talkative(vec![1; 8], client.clone());
-        client.send_bytes(b"fills the one receive").unwrap();
-        let region = MemoryRegion::from_owner(client.domain(), owner()).ok().unwrap();
-        assert_eq!(client.send(region.into_buffer()).unwrap_err().kind(), ErrorKind::TimedOut);
-        let frozen = Frozen::from_owner(client.domain(), owner()).ok().unwrap();
-        assert!(client.write_frozen(frozen.range(..).unwrap(), target.remote()).is_err());
-        drop(frozen);
+/// There a message does not wait for a receive.
+mod not_iwarp {
+    use super::*;
 
-        let mut heard = Vec::new();
-        eventually("both are released", || {
-            client.try_receive().unwrap();
-            heard.extend(server.try_receive().unwrap().map(|message| message.to_vec()));
-            heard.len() == 4
+    #[test]
+    fn the_owners_of_requests_that_timed_out_may_use_their_connection() {
+        without_hanging(|| {
+            let (mut client, server) = support::pair(&options().plain(true).receive_depth(1));
+            let target = holding(&server, &[0; 8]).expose(ReadWrite).unwrap();
+            client.set_timeout(BRIEF);
+            let client = Arc::new(client);
+            let owner = || Talkative(vec![1; 8], client.clone());
+            client.send_bytes(b"fills the one receive").unwrap();
+            let region = MemoryRegion::from_owner(client.domain(), owner()).ok().unwrap();
+            assert_eq!(client.send(region.into_buffer()).unwrap_err().kind(), ErrorKind::TimedOut);
+            let frozen = Frozen::from_owner(client.domain(), owner()).ok().unwrap();
+            assert!(client.write_frozen(frozen.range(..).unwrap(), target.remote()).is_err());
+            drop(frozen);
+
+            let mut heard = Vec::new();
+            eventually("both are released", || {
+                client.try_receive().unwrap();
+                heard.extend(server.try_receive().unwrap().map(|message| message.to_vec()));
+                heard.len() == 4
+            });
+            assert_eq!(heard[2..], [b"released"; 2]);
         });
-        assert_eq!(heard[2..], [b"released"; 2]);
-    });
+    }
 }
 
 #[test]

@@ -8,19 +8,15 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use safe_rdma::{Context, Device};
+use safe_rdma::Context;
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use crate::common::is_iwarp;
 use crate::common::{assert_guest, near};
 
 /// Long enough for an emulated guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Whether the fabric is iWARP, where our programs always use rdma_cm.
-pub fn is_iwarp() -> bool {
-    Device::find(&near().device).unwrap().is_iwarp()
-}
 
 /// Whether the fabric routes by GID even if no flag says so.
 pub fn needs_gid() -> bool {
