@@ -1,5 +1,6 @@
 use std::{io, ptr};
 
+use super::quirks::makes_windows;
 use crate::sys::{self, Handle};
 
 bitflags::bitflags! {
@@ -75,7 +76,7 @@ impl Capabilities {
         let windows = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
         let features = [
             (Features::ATOMICS, basic.atomic_cap != sys::IBV_ATOMIC_NONE),
-            (Features::WINDOWS, basic.device_cap_flags & windows != 0),
+            (Features::WINDOWS, basic.device_cap_flags & windows != 0 && makes_windows(basic.vendor_id)),
             (Features::SHARED_RECEIVE_QUEUES, basic.max_srq > 0),
             (Features::MULTICAST, basic.max_mcast_grp > 0),
             (Features::TIMESTAMPS, all.completion_timestamp_mask != 0),

@@ -10,7 +10,8 @@
 //! | Soft-RoCE needs `IBV_SEND_INLINE` even with `ibv_wr_set_inline_data`. | `post::extended` passes every flag. |
 //! | Soft-RoCE's `ibv_wr_complete` fails with the requests queued, if the doorbell does. | Such a failure proves no refusal. |
 //! | mlx5 sizes a send queue by `send_ops_flags`. | `post::operations` names binds, although `ibv_post_send` posts them. |
-//! | hns grants fewer inline bytes than were asked for, instead of refusing. | `queue::create` checks what was granted. |
+//! | hns, Omni-Path and PVRDMA grant fewer inline bytes than were asked for, instead of refusing. | `queue::create` checks what was granted. |
+//! | mlx5 takes less than the limits that it states, depending on the other sizes. | `queue::sizes` finds the limits by trying. |
 //! | Soft-RoCE leaves a destroyed queue pair's completions in their queue. | A `Reservation` purges them. |
 
 use std::ffi::c_int;
@@ -23,6 +24,7 @@ use crate::sys;
 const SOFT_ROCE: u32 = 0xff_ffff;
 const SOFT_IWARP: u32 = 0x62_6d74;
 const BROADCOM: u32 = 0x14e4;
+const AMAZON: u32 = 0x1d0f;
 
 /// The habits of one adapter.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,7 @@ pub(crate) struct Quirks {
     /// own bit, which libibverbs calls `IBV_WC_IP_CSUM_OK`.
     pub(crate) invalidation_flags: u32,
     /// Whether `ibv_wr_*` may be used. Broadcom's `ibv_wr_complete` finishes only the last request of a batch.
+    /// EFA's refuses a whole batch for one flag, in a way that proves no refusal.
     pub(crate) extended_posting: bool,
     /// Whether a connection keeps reads and other requests from being in flight together. When packets are lost,
     /// Soft-RoCE never resends a fenced request that has a read behind it, and may complete a read with wrong bytes.
@@ -68,11 +71,19 @@ impl Quirks {
                 ..none
             },
             SOFT_IWARP => Self { mended_requests: true, ..none },
-            BROADCOM => Self { extended_posting: false, ..none },
+            BROADCOM | AMAZON => Self { extended_posting: false, ..none },
             _ => none,
         }
     }
 }
+
+/// Whether an adapter that advertises memory windows can make one. Broadcom's driver has no call for it.
+pub(super) fn makes_windows(vendor_id: u32) -> bool {
+    vendor_id != BROADCOM
+}
+
+/// The most bytes that mlx5 binds a window to.
+pub(crate) const LONGEST_WINDOW: usize = 1 << 31;
 
 /// The longest request. To mlx4 and mlx5, the top bit of a segment's length means inline data.
 pub(crate) const LONGEST_REQUEST: usize = (1 << 31) - 1;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::pair::QueuePair;
 use super::settings::Settings;
 use super::shared::{SharedCore, SharedReceiveQueue};
+use super::sizes::Demands;
 use super::state::Unconnected;
 use crate::completion::{CompletionCore, CompletionQueue};
 use crate::device::Mtu;
@@ -18,6 +19,9 @@ use crate::post::PostingPath;
 use crate::request::transport::{Connectionless, Reliable, Unreliable};
 
 /// The settings of a new [`QueuePair`]. Every one has a default.
+///
+/// A default yields to the adapter: it is lowered where it is too much, or does not fit beside what was set. A size
+/// that was set is never lowered. If it is too large, the error has the most that would do.
 #[derive(Clone)]
 pub struct QueuePairBuilder<'pd> {
     pub(super) domain: Arc<DomainCore>,
@@ -25,6 +29,7 @@ pub struct QueuePairBuilder<'pd> {
     pub(super) completions: [Option<Arc<CompletionCore>>; 2],
     pub(super) shared: Option<Arc<SharedCore>>,
     pub(super) settings: Settings,
+    pub(super) demands: Demands,
     _domain: Borrowed<'pd>,
 }
 
@@ -32,12 +37,12 @@ impl<'pd> QueuePair<'pd> {
     /// Starts a queue pair that can use the memory of `domain`.
     pub fn builder<'ctx>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> QueuePairBuilder<'pd> {
         let domain = Arc::clone(&domain.parent().core);
-        let settings = Settings::defaults(domain.context());
         QueuePairBuilder {
             domain,
             completions: [None, None],
             shared: None,
-            settings,
+            settings: Settings::defaults(),
+            demands: Demands::default(),
             _domain: Borrowed::default(),
         }
     }
@@ -48,24 +53,27 @@ impl<'pd> QueuePairBuilder<'pd> {
         /// The number that its completions and events carry, such as an index into the program's
         /// table of connections. The default is 0.
         key: u32 => settings;
-        /// How many send-queue requests can be in flight. The default is 64.
+        /// How many send-queue requests can be in flight. The default is 64. The adapter gets one entry more, for
+        /// [`flush`](QueuePair::flush), and most round up to a power of two: 63 pins half as much as 64.
         #[doc(alias = "max_send_wr")]
-        send_depth: usize => settings;
+        send_depth: usize => demands;
         /// How many receives can be posted. The default is 63, which makes 128 completions in all.
         #[doc(alias = "max_recv_wr")]
-        receive_depth: usize => settings;
+        receive_depth: usize => demands;
         /// How many pieces a request can gather from or scatter to, at most 31. The default is 1.
         #[doc(alias = "max_send_sge", alias = "max_recv_sge")]
-        max_segments: usize => settings;
-        /// The longest `&[u8]` that a request can copy inline. The default is 32.
+        max_segments: usize => demands;
+        /// The longest `&[u8]` that a request can copy inline. The default is 32, or what the adapter has:
+        /// Omni-Path and PVRDMA have none. [`QueuePair::max_inline`] tells.
         #[doc(alias = "max_inline_data")]
-        max_inline: usize => settings;
+        max_inline: usize => demands;
         /// Insists on one way of posting. By default it is the extended one where the adapter has it,
-        /// except on Broadcom's.
+        /// except on Broadcom's and EFA.
         posting_path: PostingPath => settings;
         /// Whether [loans](super::Loan) use memory windows where the adapter has them. They do by
-        /// default, except on Soft-RoCE, where invalidating a window twice crashes the kernel.
-        windows: bool => settings;
+        /// default, except on Soft-RoCE, where invalidating a window twice crashes the kernel, and except
+        /// where the send queue would then be too large: on ConnectX, from a depth of 8,192.
+        windows: bool => demands;
         /// The port to use. The default is the first active one.
         port: u8 => settings;
         /// The GID to use. By default it is RoCE v2 with a routable address, of the peer's family if known.
@@ -153,6 +161,6 @@ impl<'pd> QueuePairBuilder<'pd> {
 
 impl fmt::Debug for QueuePairBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("QueuePairBuilder").field(&self.settings).finish()
+        f.debug_tuple("QueuePairBuilder").field(&self.demands).field(&self.settings).finish()
     }
 }

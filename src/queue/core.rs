@@ -29,6 +29,8 @@ pub(super) struct PairCore {
     pub(super) number: u32,
     pub(super) settings: Settings,
     pub(super) port: Port,
+    /// Whether its loans try windows.
+    pub(super) windows: bool,
     /// Chosen when the endpoint is first asked for, or the queue pair connects.
     pub(super) gid: OnceCell<GidEntry>,
     pub(super) first_sequence_number: u32,
@@ -48,7 +50,12 @@ pub(super) struct Kept {
 }
 
 impl PairCore {
-    pub(super) fn new(handle: Handle<sys::ibv_qp, Kept>, settings: Settings, port: Port) -> Self {
+    pub(super) fn new(
+        handle: Handle<sys::ibv_qp, Kept>,
+        settings: Settings,
+        port: Port,
+        windows: bool,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let kept = handle.kept();
         let shared_completions = kept.shared.as_ref().map(|_| Arc::clone(&kept.reservations[1].queue));
@@ -63,6 +70,7 @@ impl PairCore {
             number,
             settings,
             port,
+            windows,
             gid: OnceCell::new(),
             first_sequence_number: RandomState::new().hash_one(number) as u32 & 0xff_ffff,
             first_failure: FirstFailure::default(),

@@ -14,10 +14,13 @@ use super::receive::ReceiveQueue;
 use super::route::FULL_MEMBER;
 use super::send::SendQueue;
 use super::settings::Settings;
+use super::sizes::{Demands, Sizes};
 use super::state::Unconnected;
-use crate::completion::{CompletionChannel, CompletionQueue, IdRange, QueueKind, Reservation};
+use crate::completion::{
+    CompletionChannel, CompletionCore, CompletionQueue, IdRange, QueueKind, Reservation,
+};
 use crate::device::quirks::LONGEST_REQUEST;
-use crate::device::{Features, Mtu, Port};
+use crate::device::{Context, Features, Mtu, Port};
 use crate::error::{Action, Error, ErrorKind, Result, at_most, one_to};
 use crate::inflight::Ring;
 use crate::memory::ProtectionDomain;
@@ -30,16 +33,97 @@ const CREATE: Action = Action::MakeQueuePair;
 /// Above what any adapter takes.
 const MOST_INLINE: usize = 4096;
 
+/// A new C queue pair.
+struct Made {
+    raw: NonNull<sys::ibv_qp>,
+    /// Null if it has no extended form.
+    extended: *mut sys::ibv_qp_ex,
+    /// The inline size that was granted.
+    inline: usize,
+}
+
+/// Whether providers refuse a size with `errno`. Chelsio's uses `E2BIG`.
+fn may_be_too_large(errno: Option<i32>) -> bool {
+    matches!(errno, Some(libc::EINVAL | libc::E2BIG))
+}
+
 impl<'pd> QueuePairBuilder<'pd> {
     pub(super) fn create<T: Transport>(&self) -> Result<QueuePair<'pd, T, Unconnected>> {
         self.check(T::DATAGRAM)?;
-        let (mut settings, context) = (self.settings.clone(), self.domain.context());
-        let Settings { key, send_depth, max_segments: segments, max_inline, .. } = settings;
-        settings.windows &= T::CODE == sys::IBV_QPT_RC && context.capabilities.has(Features::WINDOWS);
-        let port = self.usable_port()?;
+        let (port, demands) = (self.usable_port()?, self.demands_for::<T>());
+        let mut refusal = None;
+        if self.is_within_limits::<T>(demands.wishes()) {
+            match self.create_with(demands.wishes(), &port) {
+                Err(error) if may_be_too_large(error.errno()) => refusal = Some(error),
+                made => return made,
+            }
+        }
+        let context = Context { core: Arc::clone(self.domain.context()) };
+        let queue = CompletionQueue::new(&context, 1)?;
+        let errno = refusal.as_ref().and_then(Error::errno);
+        let agreed = demands.negotiate(|sizes| self.fits::<T>(sizes, &queue.core));
+        match agreed.map_err(|error| error.with_errno(errno))? {
+            Some(sizes) => self.create_with(sizes, &port),
+            None => Err(refusal.unwrap_or_else(|| self.lacks_transport::<T>())),
+        }
+    }
 
+    /// The sizes that the program has set, and those that the transport or the adapter leaves no choice of.
+    fn demands_for<T: Transport>(&self) -> Demands {
+        let (mut demands, context) = (self.demands, self.domain.context());
+        let has_windows = T::CODE == sys::IBV_QPT_RC && context.capabilities.has(Features::WINDOWS);
+        if !has_windows || demands.windows.is_none() && !context.quirks.sound_windows {
+            demands.windows = Some(false);
+        }
+        if self.shared.is_some() {
+            demands.receive_depth = Some(0);
+        }
+        demands
+    }
+
+    /// Whether the limits that the adapter states allow `sizes`. It may have others.
+    fn is_within_limits<T: Transport>(&self, sizes: Sizes) -> bool {
+        let limits = &self.domain.context().capabilities;
+        let segments = limits.max_segments.saturating_sub(T::DATAGRAM.into()).min(MOST_RECEIVE_SEGMENTS - 1);
+        sizes.send_depth < limits.max_queue_depth
+            && sizes.receive_depth <= limits.max_queue_depth
+            && sizes.max_segments <= segments
+            && sizes.max_inline <= MOST_INLINE
+            && (self.completions[0].is_some()
+                || sizes.send_depth + sizes.receive_depth < limits.max_completions)
+    }
+
+    /// Whether the adapter allows `sizes`. It makes such a queue pair on `queue`, and destroys it. Any other
+    /// obstacle, such as the locked-memory limit, is left for the queue pair that is meant to meet.
+    fn fits<T: Transport>(&self, sizes: Sizes, queue: &CompletionCore) -> bool {
+        if !self.is_within_limits::<T>(sizes) {
+            return false;
+        }
+        match self.create_raw::<T>(sizes, [queue; 2]) {
+            Ok(made) => {
+                // SAFETY: the queue pair was just made, nothing was posted to it, and it is destroyed at once.
+                drop(unsafe { Handle::new(self.domain.verbs(), made.raw, ()) });
+                made.inline >= sizes.max_inline
+            }
+            Err(error) => !may_be_too_large(error.raw_os_error()),
+        }
+    }
+
+    fn lacks_transport<T: Transport>(&self) -> Error {
+        let (transport, help) = match T::CODE {
+            sys::IBV_QPT_RC => ("reliable connections (RC)", "on EFA use datagrams: `build_connectionless`"),
+            sys::IBV_QPT_UC => {
+                ("unreliable connections (UC)", "most adapters have reliable ones: use `build`")
+            }
+            _ => ("datagrams (UD)", "iWARP has reliable connections only: use `build`"),
+        };
+        Error::unsupported(CREATE, self.domain.context().name(), transport).with_help(help)
+    }
+
+    fn create_with<T: Transport>(&self, sizes: Sizes, port: &Port) -> Result<QueuePair<'pd, T, Unconnected>> {
+        let (settings, context) = (self.settings.clone(), self.domain.context());
+        let (Sizes { send_depth, receive_depth, max_segments: segments, .. }, key) = (sizes, settings.key);
         let domain = ProtectionDomain::from_core(Arc::clone(&self.domain));
-        let receive_depth = if self.shared.is_some() { 0 } else { settings.receive_depth };
         let mut sends = Ring::for_sends(IdRange::new(QueueKind::Send, key)?, send_depth, segments);
         if context.quirks.iwarp {
             sends.expect_sink_keys();
@@ -51,8 +135,11 @@ impl<'pd> QueuePairBuilder<'pd> {
         };
         let reservations = self.reserve(&domain, [&sends, &receives])?;
 
-        let mut wanted = self.attributes::<T>(&reservations);
-        let (raw, extended) = self.create_raw(&mut wanted, settings.windows)?;
+        let made = self.create_raw::<T>(sizes, reservations.each_ref().map(|reserved| &*reserved.queue));
+        let Made { raw, extended, inline } = made.map_err(|error| match error.raw_os_error() {
+            Some(libc::EOPNOTSUPP) => self.lacks_transport::<T>().with_errno(error.raw_os_error()),
+            _ => context.failure(CREATE, &error),
+        })?;
         let kept = Kept {
             reservations,
             rings: Mutex::default(),
@@ -62,10 +149,11 @@ impl<'pd> QueuePairBuilder<'pd> {
         // SAFETY: the queue pair was just made.
         let handle = unsafe { Handle::new(context.verbs(), raw, kept) };
         // A provider may grant less than it was asked for, instead of refusing.
-        at_most(CREATE, "the inline size", max_inline, wanted.cap.max_inline_data as usize)?;
+        at_most(CREATE, "the inline size", self.demands.max_inline.unwrap_or(0), inline)?;
+        let max_inline = sizes.max_inline.min(inline);
         let mtu = settings.mtu.unwrap_or(Mtu::MAX).min(port.mtu());
         let message = if T::DATAGRAM { mtu.bytes() } else { port.max_message_size().min(LONGEST_REQUEST) };
-        let core = Arc::new(PairCore::new(handle, settings, port));
+        let core = Arc::new(PairCore::new(handle, settings, port.clone(), sizes.windows));
         core.initialize(T::DATAGRAM)?;
 
         // An iWARP read names one key for its whole sink.
@@ -128,13 +216,14 @@ impl<'pd> QueuePairBuilder<'pd> {
 
     /// What to ask the provider for. The send queue has a spare slot for `flush`, and a datagram's
     /// receive a segment for its header.
-    fn attributes<T: Transport>(&self, [sends, receives]: &[Reservation; 2]) -> sys::ibv_qp_init_attr {
-        let Settings { key, send_depth, receive_depth, max_segments, max_inline, .. } = self.settings;
+    fn attributes<T: Transport>(&self, sizes: Sizes, queues: [&CompletionCore; 2]) -> sys::ibv_qp_init_attr {
+        let (Sizes { send_depth, receive_depth, max_segments, max_inline, .. }, key) =
+            (sizes, self.settings.key);
         let mut wanted = sys::ibv_qp_init_attr::default();
         (wanted.qp_type, wanted.qp_context) = (T::CODE, ptr::without_provenance_mut(key as usize));
-        (wanted.send_cq, wanted.recv_cq) = (sends.queue.raw(), receives.queue.raw());
+        (wanted.send_cq, wanted.recv_cq) = (queues[0].raw(), queues[1].raw());
         (wanted.cap.max_send_wr, wanted.cap.max_send_sge) = (send_depth as u32 + 1, max_segments as u32);
-        wanted.cap.max_inline_data = max_inline.min(MOST_INLINE) as u32;
+        wanted.cap.max_inline_data = max_inline as u32;
         match &self.shared {
             Some(queue) => wanted.srq = queue.raw(),
             None => {
@@ -147,11 +236,9 @@ impl<'pd> QueuePairBuilder<'pd> {
 
     fn check(&self, datagram: bool) -> Result<()> {
         let (settings, context) = (&self.settings, self.domain.context());
-        let limits = &context.capabilities;
-        one_to(CREATE, "the send depth", settings.send_depth, limits.max_queue_depth.saturating_sub(1))?;
-        at_most(CREATE, "the receive depth", settings.receive_depth, limits.max_queue_depth)?;
-        let segments = limits.max_segments.saturating_sub(datagram.into()).min(MOST_RECEIVE_SEGMENTS - 1);
-        one_to(CREATE, "the number of segments", settings.max_segments, segments)?;
+        let Sizes { send_depth, max_segments, .. } = self.demands.wishes();
+        one_to(CREATE, "the send depth", send_depth, usize::MAX)?;
+        one_to(CREATE, "the number of segments", max_segments, usize::MAX)?;
         at_most(CREATE, "the number of retries", settings.retries.max(settings.receiver_retries).into(), 7)?;
         at_most(CREATE, "the service level", settings.service_level.into(), 15)?;
         one_to(CREATE, "the read depth", settings.read_depth.into(), 255)?;
@@ -178,8 +265,12 @@ impl<'pd> QueuePairBuilder<'pd> {
             Some(queue) => Arc::clone(queue),
             None => {
                 let channel = CompletionChannel::new(domain.context())?;
-                let queue =
-                    CompletionQueue::builder(domain.context(), sends + receives).channel(&channel).build()?;
+                let builder = CompletionQueue::builder(domain.context(), sends + receives);
+                let queue = match builder.clone().channel(&channel).build() {
+                    // Early EFA devices have no completion events. A wait then polls.
+                    Err(error) if error.errno() == Some(libc::EOPNOTSUPP) => builder.build(),
+                    queue => queue,
+                }?;
                 Arc::clone(&queue.core)
             }
         };
@@ -197,49 +288,28 @@ impl<'pd> QueuePairBuilder<'pd> {
         ])
     }
 
-    /// The C queue pair, and its extended form if it has one. `wanted` gets the inline size granted.
-    fn create_raw(
-        &self,
-        wanted: &mut sys::ibv_qp_init_attr,
-        windows: bool,
-    ) -> Result<(NonNull<sys::ibv_qp>, *mut sys::ibv_qp_ex)> {
+    /// Makes the C queue pair, which reports sends and receives to `queues`.
+    fn create_raw<T: Transport>(&self, sizes: Sizes, queues: [&CompletionCore; 2]) -> io::Result<Made> {
         let (context, verbs) = (self.domain.context(), self.domain.verbs());
+        let mut wanted = self.attributes::<T>(sizes, queues);
         if self.settings.posting_path != Some(PostingPath::Classic) && context.quirks.extended_posting {
             let mut all = sys::ibv_qp_init_attr_ex::default();
             (all.qp_type, all.qp_context, all.cap) = (wanted.qp_type, wanted.qp_context, wanted.cap);
             (all.send_cq, all.recv_cq, all.srq, all.pd) =
                 (wanted.send_cq, wanted.recv_cq, wanted.srq, self.domain.raw());
             all.comp_mask = sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-            all.send_ops_flags = operations(wanted.qp_type, context.capabilities.features, windows).into();
+            all.send_ops_flags =
+                operations(wanted.qp_type, context.capabilities.features, sizes.windows).into();
             // SAFETY: every object named is live, and `all` outlives the call.
             if let Ok(raw) = sys::create(|| unsafe { verbs.ibv_create_qp_ex(context.raw(), &mut all) }) {
-                wanted.cap.max_inline_data = all.cap.max_inline_data;
                 // SAFETY: the queue pair was just made.
-                return Ok((raw, unsafe { verbs.ibv_qp_to_qp_ex(raw.as_ptr()) }));
+                let extended = unsafe { verbs.ibv_qp_to_qp_ex(raw.as_ptr()) };
+                return Ok(Made { raw, extended, inline: all.cap.max_inline_data as usize });
             }
             // Providers decline the extended calls with several errnos; a real obstacle fails again below.
         }
-        let (asked, inline) = (*wanted, wanted.cap.max_inline_data);
-        let mut create = |inline: u32| -> io::Result<_> {
-            *wanted = asked;
-            wanted.cap.max_inline_data = inline;
-            // SAFETY: every object named is live, and `wanted` outlives the call.
-            sys::create(|| unsafe { verbs.ibv_create_qp(self.domain.raw(), wanted) })
-        };
-        create(inline).map(|raw| (raw, ptr::null_mut())).map_err(|error| {
-            // No query tells the inline limit, so find it by trying.
-            // SAFETY: the queue pair was just made, and is destroyed at once.
-            let works =
-                |size: &u32| create(*size).map(|raw| drop(unsafe { Handle::new(verbs, raw, ()) })).is_ok();
-            let sizes: Vec<u32> =
-                (0..inline).filter(|_| error.raw_os_error() == Some(libc::EINVAL)).collect();
-            match sizes.partition_point(works).checked_sub(1) {
-                Some(most) => {
-                    Error::too_large(CREATE, "the inline size", self.settings.max_inline as u64, most as u64)
-                        .with_errno(error.raw_os_error())
-                }
-                None => context.failure(CREATE, &error),
-            }
-        })
+        // SAFETY: every object named is live, and `wanted` outlives the call.
+        let raw = sys::create(|| unsafe { verbs.ibv_create_qp(self.domain.raw(), &mut wanted) })?;
+        Ok(Made { raw, extended: ptr::null_mut(), inline: wanted.cap.max_inline_data as usize })
     }
 }

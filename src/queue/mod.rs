@@ -27,6 +27,7 @@ mod route;
 mod send;
 mod settings;
 mod shared;
+mod sizes;
 mod state;
 mod teardown;
 

@@ -2,18 +2,13 @@
 
 use std::time::Duration;
 
-use crate::device::{ContextCore, Mtu};
+use crate::device::Mtu;
 use crate::post::PostingPath;
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) key: u32,
-    pub(super) send_depth: usize,
-    pub(super) receive_depth: usize,
-    pub(super) max_segments: usize,
-    pub(super) max_inline: usize,
     pub(super) posting_path: Option<PostingPath>,
-    pub(super) windows: bool,
     pub(super) port: Option<u8>,
     pub(super) gid_index: Option<u8>,
     pub(super) partition_index: u16,
@@ -28,15 +23,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn defaults(device: &ContextCore) -> Self {
+    pub(super) fn defaults() -> Self {
         Self {
             key: 0,
-            send_depth: 64,
-            receive_depth: 63,
-            max_segments: 1,
-            max_inline: 32,
             posting_path: None,
-            windows: device.quirks.sound_windows,
             port: None,
             gid_index: None,
             partition_index: 0,

@@ -57,7 +57,7 @@ pub struct Profile {
     pub missing_operations: u32,
     /// Whether its `ibv_wr_*` include `ibv_wr_set_sge`.
     pub sets_segments: bool,
-    /// Whether it grants less inline data than is asked for, instead of refusing, as hns does.
+    /// Whether it grants less inline data than is asked for, instead of refusing, as hns and hfi1 do.
     pub clamps_inline: bool,
     /// Whether a completion has a timestamp only in place of its LID and service level, as on mlx4.
     pub timestamps_hide_lid: bool,
@@ -159,6 +159,7 @@ impl Profile {
         vendor_id: 0x1175,
         part_id: 0x24f0,
         most_inline: 0,
+        clamps_inline: true,
         ..Self::PLAIN
     };
 

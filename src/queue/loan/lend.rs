@@ -25,17 +25,15 @@ impl QueuePair<'_> {
         if buffer.domain() != pair.domain().id() {
             return Err(Rejected::new(foreign("it").with_operation(LEND), buffer));
         }
-        if !pair.settings.windows {
+        let window = match self.windows.take(pair, buffer.len()) {
+            Ok(window) => window,
+            Err(error) => return Err(Rejected::new(error, buffer)),
+        };
+        let Some(core) = window else {
             let exposed = buffer.expose(access)?;
             let remote = exposed.remote();
             let core = pair.teardown.track(LoanCore::region(pair.id, exposed.into_handle()));
             return Ok(Loan { core, remote, binding: None, first_receive: 0 });
-        }
-        let new_window =
-            || LoanCore::window(pair.id, pair.domain()).map(|window| pair.teardown.track(window));
-        let core = match self.windows.idle.pop_front().map_or_else(new_window, Ok) {
-            Ok(core) => core,
-            Err(error) => return Err(Rejected::new(error, buffer)),
         };
         let (address, len) = (buffer.address(), buffer.len());
         let enclose = buffer.has_neighbours() && !pair.context().quirks.sound_windows;

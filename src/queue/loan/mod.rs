@@ -25,9 +25,9 @@ use crate::sys;
 /// 4. [`QueuePair::reclaim`](super::QueuePair::reclaim) takes that request's `Done` as proof and gives
 ///    the buffer back.
 ///
-/// With a memory window none of this takes a system call. Where the adapter has none, the buffer is
-/// registered instead and the same steps work, except that the peer cannot end it and that every
-/// queue pair of the domain can use the key. [`is_window`](Self::is_window) tells which.
+/// With a memory window none of this takes a system call. Where the adapter has none, and for more
+/// than 2 GiB, the buffer is registered instead. The same steps work, except that the peer cannot end it and
+/// that every queue pair of the domain can use the key. [`is_window`](Self::is_window) tells which.
 ///
 /// Dropping a loan revokes it, as soon as its requests are over.
 ///

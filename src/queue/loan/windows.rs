@@ -10,6 +10,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::state::LoanCore;
+use crate::device::quirks::LONGEST_WINDOW;
+use crate::error::{ErrorKind, Result};
+use crate::queue::core::PairCore;
 
 const TAG: u32 = 0xff;
 /// How many windows' laps are remembered.
@@ -24,6 +27,8 @@ pub(in crate::queue) struct Windows {
     laps: HashMap<u32, Lap>,
     /// The next receive's id when `laps` was last forgotten.
     forgotten_at: u64,
+    /// Whether the adapter has said that it cannot make one after all.
+    unsupported: bool,
 }
 
 /// How far one window is through its tags. Its next key was last used before the previous half lap began.
@@ -38,6 +43,23 @@ impl Windows {
     /// For a queue pair that may have lent before, and whose next receive is `next_receive`.
     pub(in crate::queue) fn resumed(next_receive: u64) -> Self {
         Self { forgotten_at: next_receive, ..Self::default() }
+    }
+
+    /// An idle or new window of `pair` for `len` bytes; `None` if the loan has to be a registration.
+    pub(super) fn take(&mut self, pair: &PairCore, len: usize) -> Result<Option<Arc<LoanCore>>> {
+        if !pair.windows || self.unsupported || len > LONGEST_WINDOW {
+            return Ok(None);
+        }
+        if let Some(idle) = self.idle.pop_front() {
+            return Ok(Some(idle));
+        }
+        match LoanCore::window(pair.id, pair.domain()) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.unsupported = true;
+                Ok(None)
+            }
+            made => Ok(Some(pair.teardown.track(made?))),
+        }
     }
 
     /// The key that follows `current`, and the first receive that can vouch for its invalidation.
