@@ -10,7 +10,7 @@ use super::event::CmEventKind;
 use super::explain;
 use super::handshake::NewPair;
 use super::id::CmId;
-use super::lookup::{lookup, lookup_failure};
+use super::lookup::{lookup, lookup_failure, with_free_port};
 use super::request::ConnectRequest;
 use crate::backend::Backend;
 use crate::device::quirks::PRESENCE_CHECK;
@@ -48,16 +48,30 @@ impl CmId {
     /// # Errors
     /// Those of [`bind`](Self::bind), and if the name has no address.
     pub fn listening(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::listening_with(address, |_| Ok(()))
+    }
+
+    fn listening_with(
+        address: impl ToSocketAddrs,
+        configure: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
         lookup(address, |address| {
-            let mut id = Self::standalone_for(address)?;
-            id.bind(address)?;
-            id.listen(BACKLOG)?;
-            Ok(id)
+            with_free_port(address.port(), || {
+                let mut id = Self::standalone_for(address)?;
+                configure(&mut id)?;
+                id.bind(address)?;
+                id.listen(BACKLOG)?;
+                Ok(id)
+            })
         })
     }
 
     /// As [`listening`](Self::listening), but passes over loopback addresses, and fails if there is no other.
-    pub(crate) fn listening_except_on_loopback(address: impl ToSocketAddrs) -> Result<Self> {
+    /// `configure` gets the id before it listens.
+    pub(crate) fn listening_except_on_loopback(
+        address: impl ToSocketAddrs,
+        configure: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
         let addresses = address.to_socket_addrs().map_err(|error| lookup_failure(&error))?;
         let (loopback, others): (Vec<_>, Vec<_>) =
             addresses.partition(|address| address.ip().to_canonical().is_loopback());
@@ -66,7 +80,7 @@ impl CmId {
                 // A host without RDMA says that first, since no other address would work there either.
                 Err(explain::loopback(Self::standalone_for(address)?.backend(), address))
             }
-            _ => Self::listening(&others[..]),
+            _ => Self::listening_with(&others[..], configure),
         }
     }
 
@@ -117,7 +131,7 @@ impl CmId {
                 if let CmEventKind::Accepted { private_data: data } = kind { Some(data) } else { None }
             };
             self.expect(Deadline::after(timeout), accepted)?
-                .ok_or_else(|| explain::silent(self.peer_addr(), ErrorKind::TimedOut))
+                .ok_or_else(|| explain::silent(self.peer_addr(), ErrorKind::TimedOut, self.is_unanswered()))
         });
         match answer {
             Ok(data) => Ok((self.establish(pair)?, data)),

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::device::RemovalWatch;
 use super::explain;
+use super::unanswered::UnansweredRequests;
 use crate::backend::Backend;
 use crate::error::Result;
 use crate::sys::{self, Rdmacm};
@@ -29,6 +30,7 @@ pub(super) struct ChannelCore {
     pub(super) calls: Mutex<()>,
     /// Held from reading a request until it has moved to a channel of its own.
     pub(super) accepting: Mutex<RemovalWatch>,
+    pub(super) unanswered: UnansweredRequests,
 }
 
 // SAFETY: a channel belongs to no thread, and `calls` orders its uses.
@@ -67,6 +69,7 @@ impl EventChannel {
             backend,
             calls: Mutex::default(),
             accepting: Mutex::default(),
+            unanswered: UnansweredRequests::default(),
         }));
         sys::set_nonblocking(channel.as_fd())
             .map_err(|error| explain::unavailable(channel.backend(), &error))?;

@@ -80,7 +80,7 @@ impl CmId {
         let has_vanished = |IdDevice { folder, .. }| {
             matches!(folder.try_exists(), Ok(false)) && folder.parent().is_some_and(|parent| parent.exists())
         };
-        self.heard_of_removal() || self.device("").is_ok_and(has_vanished)
+        self.notes().removed || self.device("").is_ok_and(has_vanished)
     }
 
     /// The name of its device, once it has one.

@@ -17,7 +17,7 @@ pub struct CmEvent {
 
 /// What a [`CmEvent`] reports, and the step that follows.
 ///
-/// Private data is as the transport delivers it: padded with zeroes, so it should carry its own length.
+/// Private data is as the transport delivers it: except on iWARP padded with zeroes, so it should carry its own length.
 #[derive(Debug)]
 #[non_exhaustive]
 #[doc(alias = "rdma_cm_event_type")]

@@ -10,11 +10,21 @@ use super::channel::EventChannel;
 use super::event::{CmEvent, CmEventKind};
 use super::explain;
 use super::id::{self, CmId};
+use super::notes::Notes;
 use super::request::ConnectRequest;
+use super::unanswered::Unanswered;
 use crate::backend::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::support::lock;
 use crate::sys;
+
+/// The events that end a request on iWARP.
+const ANSWERS: [u32; 4] = [
+    sys::RDMA_CM_EVENT_ESTABLISHED,
+    sys::RDMA_CM_EVENT_REJECTED,
+    sys::RDMA_CM_EVENT_UNREACHABLE,
+    sys::RDMA_CM_EVENT_CONNECT_ERROR,
+];
 
 /// An event, copied out of the C library's memory.
 struct RawEvent {
@@ -28,6 +38,8 @@ struct RawEvent {
     new_id: Option<CmId>,
     /// Whether the id asked for the connection.
     active: bool,
+    /// On iWARP, the request that this answers.
+    answered: Option<Unanswered>,
 }
 
 impl EventChannel {
@@ -58,15 +70,17 @@ impl EventChannel {
             let (event, parameters) = (&*raw, &(*raw).param.conn);
             let data = NonNull::new(parameters.private_data.cast_mut());
             let is_request = event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST;
-            let (key, active) = id::key_and_role(event.id);
-            if event.event == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
-                id::note_removal(event.id);
-            }
+            let Notes { key, active, .. } = id::with_notes(event.id, |notes| {
+                notes.removed |= event.event == sys::RDMA_CM_EVENT_DEVICE_REMOVAL;
+                notes.established |= event.event == sys::RDMA_CM_EVENT_ESTABLISHED;
+                *notes
+            });
             let copied = RawEvent {
                 code: event.event,
                 status: event.status,
                 key,
                 active,
+                answered: ANSWERS.contains(&event.event).then(|| self.0.unanswered.take(event.id)).flatten(),
                 peer: id::peer_addr(event.id),
                 data: data.map_or_else(Vec::new, |data| {
                     slice::from_raw_parts(data.as_ptr().cast(), parameters.private_data_len.into()).to_vec()
@@ -84,7 +98,7 @@ impl EventChannel {
 
 impl RawEvent {
     fn interpret(self, backend: &Backend) -> CmEvent {
-        let Self { code, status, key, peer, data, reads, new_id, active } = self;
+        let Self { code, status, key, peer, data, reads, new_id, active, answered } = self;
         trace!(code, status, key, ?peer, "connection event");
         let errno = status.saturating_abs();
         let kind = match (code, new_id) {
@@ -106,14 +120,20 @@ impl RawEvent {
                 let cause = "the peer went away before the connection was established";
                 CmEventKind::Failed(Error::new(ErrorKind::ConnectionLost, "accept a connection", cause))
             }
-            (sys::RDMA_CM_EVENT_REJECTED, _) => CmEventKind::Failed(explain::rejected(peer, status, &data)),
+            (sys::RDMA_CM_EVENT_REJECTED, _) => CmEventKind::Failed(match &answered {
+                Some(request) => explain::rejected_on_iwarp(peer, errno == request.refusal_errno, &data),
+                None => explain::rejected(peer, status, &data),
+            }),
             (sys::RDMA_CM_EVENT_UNREACHABLE, _) => {
-                CmEventKind::Failed(explain::silent(peer, ErrorKind::Unreachable))
+                CmEventKind::Failed(explain::silent(peer, ErrorKind::Unreachable, answered.is_some()))
             }
-            (sys::RDMA_CM_EVENT_CONNECT_ERROR, _) => CmEventKind::Failed(Error::os(
-                explain::connecting_to(peer),
-                &io::Error::from_raw_os_error(errno),
-            )),
+            (sys::RDMA_CM_EVENT_CONNECT_ERROR, _) => {
+                let error = io::Error::from_raw_os_error(errno);
+                CmEventKind::Failed(match answered {
+                    Some(_) => explain::failed_on_iwarp(peer, &error),
+                    None => Error::os(explain::connecting_to(peer), &error),
+                })
+            }
             (code, _) => CmEventKind::Other { code },
         };
         CmEvent { key, kind }

@@ -52,12 +52,15 @@ struct Network {
     all: Vec<(String, IpAddr)>,
     rdma: Vec<String>,
     idle_ipoib: Vec<Interface>,
+    only_iwarp: bool,
 }
 
 impl Network {
     fn read(backend: &Backend) -> Self {
         let idle_ipoib = if backend.is_simulated() { Vec::new() } else { idle_ipoib() };
-        Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib }
+        let devices = Device::list_of(backend).unwrap_or_default();
+        let only_iwarp = !devices.is_empty() && devices.iter().all(Device::is_iwarp);
+        Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib, only_iwarp }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {
@@ -87,8 +90,10 @@ impl Network {
                 "the IPoIB interface {name} is down or has no address: bring it up with one on both hosts"
             )
         }));
-        advice.push("or, with queue pairs of your own, connect by endpoint, which needs no IPoIB (write_bw and pingpong \
+        if !self.only_iwarp {
+            advice.push("or, with queue pairs of your own, connect by endpoint, which needs no IPoIB (write_bw and pingpong \
              do so without -R)".into());
+        }
         advice.join("; ")
     }
 }
@@ -112,6 +117,26 @@ pub(super) fn port_in_use(address: SocketAddr, error: &io::Error) -> Error {
     )
     .with_help("`rdma resource show cm_id` lists them; port 0 picks a free one")
     .with_errno(error.raw_os_error())
+}
+
+fn taken_by_tcp(operation: String) -> Error {
+    let cause = "the local port is in use: a TCP socket has it, and iWARP shares TCP's ports";
+    Error::new(ErrorKind::AddressInUse, operation, cause)
+        .with_help("`ss -tanp` lists them; port 0 picks a free one")
+}
+
+/// The id has its port among rdma_cm's by now. Only iWARP goes on to ask for TCP's.
+pub(super) fn listen(backend: &Backend, address: SocketAddr, error: &io::Error) -> Error {
+    match error.raw_os_error() {
+        errno @ Some(libc::EADDRINUSE) if address.ip().is_loopback() => {
+            let cause = "a TCP socket has that port, or the host has several Soft-iWARP devices, which each ask for it";
+            Error::new(ErrorKind::AddressInUse, format!("bind to {address}"), cause)
+                .with_help("listen on 0.0.0.0, or on the address of one device")
+                .with_errno(errno)
+        }
+        errno @ Some(libc::EADDRINUSE) => taken_by_tcp(format!("bind to {address}")).with_errno(errno),
+        _ => bind(backend, address, error),
+    }
 }
 
 pub(super) fn loopback(backend: &Backend, address: SocketAddr) -> Error {
@@ -182,22 +207,53 @@ pub(super) fn resolve(backend: &Backend, peer: Option<SocketAddr>, errno: i32) -
     Error::new(kind, operation, cause).with_help(help).with_errno(Some(errno))
 }
 
+const ON_IWARP: &str = "it must listen through rdma_cm on an iWARP adapter; iWARP shares TCP's ports, so no TCP server \
+    may have that one, and a firewall must let it through";
+
 /// The request got no answer.
-pub(super) fn silent(peer: Option<SocketAddr>, kind: ErrorKind) -> Error {
-    Error::new(kind, connecting_to(peer), "the peer does not answer the request")
-        .with_help("check that its program accepts connections, and that this address of it has an RDMA device behind it")
+pub(super) fn silent(peer: Option<SocketAddr>, kind: ErrorKind, iwarp: bool) -> Error {
+    let error = Error::new(kind, connecting_to(peer), "the peer does not answer the request");
+    if iwarp {
+        return error.with_help(format!("check that its program accepts connections; {ON_IWARP}"));
+    }
+    error.with_help("check that its program accepts connections, and that this address of it has an RDMA device behind it")
+}
+
+fn not_listening(peer: Option<SocketAddr>, how: &str) -> Error {
+    Error::new(ErrorKind::NotListening, connecting_to(peer), "nobody listens on that port")
+        .with_help(format!("start the server first; {how}"))
+}
+
+/// Only a listener sends data. Without any, the driver's errno tells whether this `is_refusal`.
+pub(super) fn rejected_on_iwarp(peer: Option<SocketAddr>, is_refusal: bool, data: &[u8]) -> Error {
+    if is_refusal || !data.is_empty() {
+        refused(connecting_to(peer), data)
+    } else {
+        not_listening(peer, ON_IWARP)
+    }
+}
+
+/// The TCP connection, or the iWARP handshake on it, failed.
+pub(super) fn failed_on_iwarp(peer: Option<SocketAddr>, error: &io::Error) -> Error {
+    let operation = connecting_to(peer);
+    let explained = match error.raw_os_error() {
+        Some(libc::ECONNREFUSED) => not_listening(peer, ON_IWARP),
+        Some(libc::ETIMEDOUT | libc::EHOSTUNREACH | libc::ENETUNREACH) => {
+            silent(peer, ErrorKind::Unreachable, true)
+        }
+        Some(libc::EADDRINUSE) => taken_by_tcp(operation),
+        _ => Error::os(operation, error).with_help(format!("check the peer: {ON_IWARP}")),
+    };
+    explained.with_errno(error.raw_os_error())
 }
 
 pub(super) fn rejected(peer: Option<SocketAddr>, status: i32, data: &[u8]) -> Error {
     let operation = connecting_to(peer);
     match status {
-        // iWARP reports an errno, and only the data tells the two apart.
-        _ if status == NO_SUCH_SERVICE || status == -libc::ECONNREFUSED && data.is_empty() => {
-            Error::new(ErrorKind::NotListening, operation, "nobody listens on that port").with_help(
-                "start the server first; it must listen through rdma_cm, which has other ports than TCP",
-            )
+        NO_SUCH_SERVICE => {
+            not_listening(peer, "it must listen through rdma_cm, which has other ports than TCP")
         }
-        _ if status == BY_THE_PROGRAM || status == -libc::ECONNREFUSED => refused(operation, data),
+        BY_THE_PROGRAM => refused(operation, data),
         TIMED_OUT => Error::new(ErrorKind::ConnectionLost, operation, "the peer gave up waiting"),
         _ => Error::new(
             ErrorKind::Refused,
@@ -219,4 +275,16 @@ pub(crate) fn refused(operation: String, data: &[u8]) -> Error {
 
 pub(crate) fn device_removed() -> Error {
     Error::new(ErrorKind::DeviceGone, "use the connection", "its RDMA device was removed")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_iwarp_data_proves_a_listener_whatever_the_errno() {
+        let kind = |is_refusal, data: &[u8]| rejected_on_iwarp(None, is_refusal, data).kind();
+        assert_eq!([kind(true, b""), kind(true, b"full"), kind(false, b"full")], [ErrorKind::Refused; 3]);
+        assert_eq!(kind(false, b""), ErrorKind::NotListening);
+    }
 }

@@ -9,17 +9,13 @@ use std::{fmt, io, mem};
 
 use super::channel::EventChannel;
 use super::explain;
+use super::notes::Notes;
+use super::unanswered;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::queue::timeout_code;
 use crate::support::lock;
 use crate::sys::{self, Rdmacm};
-
-// An id's context pointer holds its key in the low 32 bits, and these flags above.
-/// It asked for the connection.
-const ACTIVE: usize = 1 << 32;
-/// An event has said that its device is being removed.
-const REMOVED: usize = 1 << 33;
 
 /// A listener, or one end of a connection: the RDMA counterpart of a socket.
 ///
@@ -32,6 +28,8 @@ pub struct CmId {
     channel: EventChannel,
     /// Whether the channel was made for this id alone.
     pub(super) standalone: bool,
+    /// For a listener on `[::]`: the id that takes its IPv4 requests, with the same channel and notes.
+    pub(super) ipv4_listener: Option<Box<Self>>,
 }
 
 // SAFETY: an id belongs to no thread, and its channel's lock orders its uses.
@@ -39,29 +37,26 @@ unsafe impl Send for CmId {}
 // SAFETY: as above.
 unsafe impl Sync for CmId {}
 
-/// An id's key, and whether it asked for its connection.
+/// Lets `change` read and write an id's notes.
 ///
 /// # Safety
 /// `id` is live, and its channel's lock is held.
-pub(super) unsafe fn key_and_role(id: *mut sys::rdma_cm_id) -> (u32, bool) {
-    // SAFETY: the caller's promise.
-    let context = unsafe { (*id).context.addr() };
-    (context as u32, context & ACTIVE != 0)
+pub(super) unsafe fn with_notes<T>(id: *mut sys::rdma_cm_id, change: impl FnOnce(&mut Notes) -> T) -> T {
+    // SAFETY: the caller's promise; the field is the program's to use.
+    unsafe {
+        let mut notes = Notes::from_pointer((*id).context);
+        let value = change(&mut notes);
+        (*id).context = notes.to_pointer();
+        value
+    }
 }
 
 /// # Safety
-/// As for [`key_and_role`].
+/// As for [`with_notes`].
 pub(super) unsafe fn peer_addr(id: *mut sys::rdma_cm_id) -> Option<SocketAddr> {
     // SAFETY: the caller's promise; the id has room for an address of any family.
     unsafe { sys::read_address((&raw const (*id).route.addr.__bindgen_anon_2).cast()) }
         .filter(|peer| peer.port() != 0)
-}
-
-/// # Safety
-/// As for [`key_and_role`].
-pub(super) unsafe fn note_removal(id: *mut sys::rdma_cm_id) {
-    // SAFETY: the caller's promise; the field is the program's to use.
-    unsafe { (*id).context = (*id).context.map_addr(|context| context | REMOVED) }
 }
 
 fn milliseconds(timeout: Duration) -> c_int {
@@ -77,7 +72,7 @@ impl CmId {
     /// If the kernel has no memory for it.
     #[doc(alias = "rdma_create_id")]
     pub fn new(channel: &EventChannel, key: u32) -> Result<Self> {
-        let (mut raw, context) = (ptr::null_mut(), ptr::without_provenance_mut(key as usize));
+        let (mut raw, context) = (ptr::null_mut(), Notes { key, ..Notes::default() }.to_pointer());
         let _calls = lock(&channel.0.calls);
         // SAFETY: the channel is live and locked. On success the id is new, and has no queue pair.
         unsafe {
@@ -97,7 +92,7 @@ impl CmId {
     /// # Safety
     /// The invariant of `raw` holds.
     pub(super) unsafe fn adopt(raw: NonNull<sys::rdma_cm_id>, channel: EventChannel) -> Self {
-        Self { raw, channel, standalone: false }
+        Self { raw, channel, standalone: false, ipv4_listener: None }
     }
 
     /// Gives `call` the id, which is live and which nothing else uses until it returns.
@@ -111,7 +106,7 @@ impl CmId {
     }
 
     /// Refuses an address of a simulated fabric that the id is not in.
-    fn check_fabric(&self, operation: impl FnOnce() -> String, ip: IpAddr) -> Result<()> {
+    pub(super) fn check_fabric(&self, operation: impl FnOnce() -> String, ip: IpAddr) -> Result<()> {
         if !self.backend().is_foreign(ip)? {
             return Ok(());
         }
@@ -133,25 +128,24 @@ impl CmId {
 
     /// The number that its events carry. The id of a request starts with its listener's.
     pub fn key(&self) -> u32 {
-        // SAFETY: `locked` meets the condition.
-        self.locked(|id| unsafe { key_and_role(id) }).0
+        self.notes().key
     }
 
     /// Changes the number that its events carry.
     pub fn set_key(&mut self, key: u32) {
-        self.change_context(|context| context & (ACTIVE | REMOVED) | key as usize);
+        self.change_notes(|notes| notes.key = key);
     }
 
-    /// Notes that it asks for the connection.
-    pub(super) fn mark_active(&self) {
-        self.change_context(|context| context | ACTIVE);
+    pub(super) fn notes(&self) -> Notes {
+        // SAFETY: `locked` meets the condition.
+        self.locked(|id| unsafe { with_notes(id, |notes| *notes) })
     }
 
-    fn change_context(&self, change: impl FnOnce(usize) -> usize) {
-        // SAFETY: `locked` gives a live id, and the field is the program's to use.
-        self.locked(|id| unsafe {
-            (*id).context = ptr::without_provenance_mut(change((*id).context.addr()))
-        });
+    pub(super) fn change_notes(&self, change: impl Fn(&mut Notes)) {
+        for own in [self].into_iter().chain(self.ipv4_listener.as_deref()) {
+            // SAFETY: `locked` meets the condition.
+            own.locked(|id| unsafe { with_notes(id, &change) });
+        }
     }
 
     /// Sends its events, unread ones too, to another channel from now on.
@@ -162,6 +156,16 @@ impl CmId {
     /// If the kernel refuses; the id then stays where it was.
     #[doc(alias = "rdma_migrate_id")]
     pub fn move_to(&mut self, channel: &EventChannel) -> Result<()> {
+        let old = self.channel.clone();
+        self.ipv4_listener.iter_mut().try_for_each(|other| other.move_to(channel))?;
+        self.move_alone(channel).inspect_err(|_| {
+            if let Some(other) = &mut self.ipv4_listener {
+                let _ = other.move_to(&old);
+            }
+        })
+    }
+
+    fn move_alone(&mut self, channel: &EventChannel) -> Result<()> {
         const OPERATION: &str = "move an id to another channel";
         let mut both = [&self.channel.0, &channel.0];
         if Arc::ptr_eq(both[0], both[1]) {
@@ -174,93 +178,54 @@ impl CmId {
         let calls = both.map(|core| lock(&core.calls));
         // SAFETY: both channels are live, of one backend, and locked, so no event is unacknowledged and the call does not wait.
         let moved = sys::check(unsafe { self.rdmacm().rdma_migrate_id(self.as_raw(), channel.as_raw()) });
+        if moved.is_ok()
+            && let Some(request) = self.channel.0.unanswered.take(self.as_raw())
+        {
+            channel.0.unanswered.add(self.as_raw(), request);
+        }
         drop(calls);
         moved.map_err(|error| Error::os(OPERATION, &error))?;
         (self.channel, self.standalone) = (channel.clone(), false);
         Ok(())
     }
 
-    fn set_option(&self, name: u32, mut value: u8, operation: &'static str) -> Result<()> {
+    /// Sets an option whose value is a `u8` or a `c_int`.
+    pub(super) fn set_option<T: Copy>(&self, name: u32, mut value: T) -> io::Result<()> {
         let (level, value) = (sys::RDMA_OPTION_ID as c_int, (&raw mut value).cast());
         self.locked(|id| {
-            // SAFETY: `locked` gives a live id, and the one byte outlives the call.
-            sys::check(unsafe { self.rdmacm().rdma_set_option(id, level, name as c_int, value, 1) })
+            // SAFETY: `locked` gives a live id, and the value has that size and outlives the call.
+            sys::check(unsafe {
+                self.rdmacm().rdma_set_option(id, level, name as c_int, value, size_of::<T>())
+            })
         })
-        .map_err(|error| Error::os(operation, &error))
     }
 
-    /// Sets the type of service: on RoCE v2, the IP header's DSCP and ECN byte. Do so before the
-    /// route is resolved; a listener passes it on to its requests.
+    /// Sets the type of service: on RoCE v2 and iWARP, the IP header's DSCP and ECN byte. A listener passes it on to its
+    /// requests, which on iWARP it must know before it listens.
+    ///
+    /// Before the route is resolved, it also chooses the path: on RoCE the VLAN priority, and the class of a peer that sets
+    /// none; on InfiniBand it does only that, by asking the subnet manager for a service level.
     ///
     /// # Errors
-    /// If the kernel refuses.
+    /// If the kernel refuses. Soft-iWARP has no classes, and then fails to connect or accept.
     #[doc(alias = "RDMA_OPTION_ID_TOS")]
     pub fn set_traffic_class(&mut self, class: u8) -> Result<()> {
-        self.set_option(sys::RDMA_OPTION_ID_TOS, class, "set the traffic class")
+        self.set_option(sys::RDMA_OPTION_ID_TOS, class)
+            .map_err(|error| Error::os("set the traffic class", &error))?;
+        self.change_notes(|notes| notes.traffic_class = Some(class));
+        Ok(())
     }
 
     /// Sets how long its queue pair waits for an acknowledgement, rounded up to 4.096 µs times a power
-    /// of two. Without this the route decides, not the queue pair's builder.
+    /// of two. The queue pair's own `ack_timeout` goes first, and without either the route decides. On iWARP,
+    /// TCP does.
     ///
     /// # Errors
     /// If the kernel refuses.
     #[doc(alias = "RDMA_OPTION_ID_ACK_TIMEOUT")]
     pub fn set_ack_timeout(&mut self, timeout: Duration) -> Result<()> {
-        self.set_option(
-            sys::RDMA_OPTION_ID_ACK_TIMEOUT,
-            timeout_code(timeout),
-            "set the acknowledgement timeout",
-        )
-    }
-
-    /// Takes a local address: to listen on, or to connect from. With an unspecified or a loopback
-    /// address the id has no device; each request brings its own.
-    ///
-    /// **Unlike a socket, an id on a loopback address is not private to the host.** Linux treats that
-    /// address as `0.0.0.0`, so any peer on the network can connect. [`net::Listener`](crate::net::Listener)
-    /// refuses it for that reason.
-    ///
-    /// C: [`rdma_bind_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_bind_addr.3).
-    ///
-    /// # Errors
-    /// If the address is in use, is not this host's, or has no RDMA device behind it.
-    #[doc(alias = "rdma_bind_addr")]
-    pub fn bind(&mut self, address: SocketAddr) -> Result<()> {
-        self.check_fabric(|| format!("bind to {address}"), address.ip())?;
-        self.try_bind(address).map_err(|error| {
-            // Linux also says "not available" for a port in use, if either address is a wildcard.
-            let unclear = error.raw_os_error() == Some(libc::EADDRNOTAVAIL) && address.port() != 0;
-            let mut any_port = address;
-            any_port.set_port(0);
-            if unclear && Self::new(&self.channel, 0).is_ok_and(|other| other.try_bind(any_port).is_ok()) {
-                return explain::port_in_use(address, &error);
-            }
-            explain::bind(self.backend(), address, &error)
-        })
-    }
-
-    fn try_bind(&self, address: SocketAddr) -> io::Result<()> {
-        let raw = sys::socket_address(address);
-        self.locked(|id| {
-            // SAFETY: `locked` gives a live id, and the address outlives the call.
-            sys::check(unsafe { self.rdmacm().rdma_bind_addr(id, raw.as_ptr().cast_mut().cast()) })
-        })
-    }
-
-    /// Takes requests from now on, with up to `backlog` of them waiting to be read.
-    ///
-    /// C: [`rdma_listen`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_listen.3).
-    ///
-    /// # Errors
-    /// If the id is not bound, or another listens there.
-    #[doc(alias = "rdma_listen")]
-    pub fn listen(&mut self, backlog: usize) -> Result<()> {
-        let address = self.local_addr().ok_or_else(|| Error::invalid("listen", "the id is not bound"))?;
-        self.locked(|id| {
-            // SAFETY: `locked` gives a live id.
-            sys::check(unsafe { self.rdmacm().rdma_listen(id, backlog.try_into().unwrap_or(c_int::MAX)) })
-        })
-        .map_err(|error| explain::bind(self.backend(), address, &error))
+        self.set_option(sys::RDMA_OPTION_ID_ACK_TIMEOUT, timeout_code(timeout))
+            .map_err(|error| Error::os("set the acknowledgement timeout", &error))
     }
 
     /// Starts to find the device that reaches `peer`.
@@ -306,12 +271,6 @@ impl CmId {
             })
     }
 
-    /// Whether an event has said that its device is being removed.
-    pub(super) fn heard_of_removal(&self) -> bool {
-        // SAFETY: `locked` gives a live id.
-        self.locked(|id| unsafe { (*id).context.addr() }) & REMOVED != 0
-    }
-
     /// The local address, once it has one.
     ///
     /// C: [`rdma_get_local_addr`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_get_local_addr.3).
@@ -338,6 +297,15 @@ impl CmId {
 
 impl Drop for CmId {
     fn drop(&mut self) {
+        let request = self.channel.0.unanswered.take(self.as_raw());
+        // On a channel of its own, the wait for the answer holds up no other id, and nobody hears of it.
+        if request.is_some()
+            && EventChannel::of_backend(self.backend().clone()).and_then(|own| self.move_to(&own)).is_ok()
+        {
+            // SAFETY: the invariant passes to the new value, since `self` never uses the id again.
+            let id = unsafe { Self::adopt(self.raw, self.channel.clone()) };
+            return unanswered::destroy_later(id, request);
+        }
         let removed = self.device_is_gone();
         // SAFETY: the id is ours to destroy. Under the lock no event is unacknowledged, so the call does not wait for one.
         if self.locked(|id| unsafe { self.rdmacm().rdma_destroy_id(id) }) != 0 {

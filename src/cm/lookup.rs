@@ -25,6 +25,19 @@ pub(crate) fn lookup<T>(
     Err(failure.unwrap_or_else(|| lookup_failure(&io::Error::other("the name has none"))))
 }
 
+/// Repeats `attempt` while its port is in use, if `port` is 0. rdma_cm picks a port without looking at TCP's, which
+/// iWARP shares.
+pub(crate) fn with_free_port<T>(port: u16, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    const MORE_TRIES: usize = 32;
+    for _ in 0..if port == 0 { MORE_TRIES } else { 0 } {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::AddressInUse => {}
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
 pub(crate) fn lookup_failure(error: &io::Error) -> Error {
     let wrong_form = error.kind() == io::ErrorKind::InvalidInput;
     let kind = if wrong_form { ErrorKind::InvalidInput } else { ErrorKind::AddressNotAvailable };

@@ -35,25 +35,45 @@
 //! assert_eq!(server.join().unwrap()?, b"ping");
 //! # Ok::<(), safe_rdma::Error>(())
 //! ```
+//!
+//! # Settings
+//!
+//! What a program asks of the [builder](crate::QueuePairBuilder) holds for its own queue pair, or connecting fails and
+//! names the setting. Only the last two rows change what the peer does.
+//!
+//! | Setting | If not set | InfiniBand and RoCE | iWARP |
+//! |---|---|---|---|
+//! | `traffic_class` | the [id's](CmId::set_traffic_class), or the path's | holds; refused within an InfiniBand subnet, where packets carry none | holds when connecting; must be the listener's when accepting; refused on Soft-iWARP |
+//! | `service_level` | the path's | holds; on RoCE at most 7, and on Soft-RoCE only 0 | only 0 |
+//! | `ack_timeout` | the [id's](CmId::set_ack_timeout), or the path's | holds | refused |
+//! | `receiver_retries` | without end | holds | only 0 |
+//! | `mtu` | the path's | refused below the path's | refused below the port's |
+//! | `port`, `gid_index`, `partition_index` | the address's | refused unless they are the address's | the same |
+//! | `retries` | the connecting end's | holds | refused |
+//! | `read_depth` | 16 | the smaller of the two ends' | the same |
 
 mod blocking;
 mod channel;
 mod device;
+mod ece;
 mod event;
 mod event_reader;
 mod explain;
 mod handshake;
 mod id;
+mod listen;
 mod lookup;
+mod notes;
 mod request;
+mod unanswered;
 
 pub use channel::EventChannel;
 pub use event::{CmEvent, CmEventKind};
 pub(crate) use explain::{device_removed, refused};
 pub use id::CmId;
-pub(crate) use lookup::lookup;
 #[cfg(feature = "tokio")]
 pub(crate) use lookup::lookup_failure;
+pub(crate) use lookup::{lookup, with_free_port};
 pub use request::ConnectRequest;
 
 /// The most private data that a connection request carries.

@@ -3,7 +3,7 @@
 use super::handshake::{NewPair, wrong_state};
 use super::id::CmId;
 use super::{MAX_ACCEPT_DATA, MAX_REJECT_DATA};
-use crate::error::{Rejected, Result, at_most};
+use crate::error::{Error, Rejected, Result, at_most};
 use crate::queue::{Done, QueuePair};
 use crate::sys;
 
@@ -32,7 +32,7 @@ impl ConnectRequest {
         &mut self.id
     }
 
-    /// What the peer sent with its request, padded with zeroes.
+    /// What the peer sent with its request; except on iWARP, padded with zeroes.
     pub fn private_data(&self) -> &[u8] {
         &self.data
     }
@@ -45,19 +45,22 @@ impl ConnectRequest {
     /// C: [`rdma_accept`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_accept.3).
     ///
     /// # Errors
-    /// If the peer has gone, `pair` is on another device, or the data is too long. The request is
-    /// then refused, the queue pair closed, and its receives come back.
+    /// If the peer has gone, `pair` is on another device or has a [setting](super#settings) that cannot hold, or the
+    /// data is too long. The request is then refused, the queue pair closed, and its receives come back.
     #[doc(alias = "rdma_accept")]
     pub fn accept<'pd>(
         self,
-        pair: NewPair<'pd>,
+        mut pair: NewPair<'pd>,
         private_data: &[u8],
     ) -> Result<(CmId, QueuePair<'pd>), Rejected<Vec<Done>>> {
         const OPERATION: &str = "accept a connection";
         let outcome = at_most(OPERATION, "the private data's length", private_data.len(), MAX_ACCEPT_DATA)
             .and_then(|()| {
                 let mut parameters = self.id.parameters(&pair, private_data, self.reads, OPERATION)?;
+                self.check_traffic_class(&pair, OPERATION)?;
+                self.id.take_ece(&mut pair)?;
                 self.id.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
+                self.id.send_ece(&pair)?;
                 // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
                 let accepted = self
                     .id
@@ -65,6 +68,22 @@ impl ConnectRequest {
                 accepted.map_err(|error| wrong_state(OPERATION, &error))
             });
         Ok((self.id, pair.into_ready(outcome)?))
+    }
+
+    /// On iWARP the TCP connection is there already, with the class of the listener.
+    fn check_traffic_class(&self, pair: &NewPair<'_>, operation: &'static str) -> Result<()> {
+        if !self.id.device(operation)?.iwarp {
+            return Ok(());
+        }
+        let has = self.id.notes().listening_class;
+        match self.id.class_on_iwarp(pair, operation)? {
+            Some(wanted) if wanted != has => Err(Error::invalid(
+                operation,
+                format!("`traffic_class` is {wanted}, and on iWARP a connection has its listener's, which is {has}"),
+            )
+            .with_help("set it on the listener, before that listens")),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses, with up to [`MAX_REJECT_DATA`] bytes that say why.

@@ -25,6 +25,8 @@ const SOFT_ROCE: u32 = 0xff_ffff;
 const SOFT_IWARP: u32 = 0x62_6d74;
 const BROADCOM: u32 = 0x14e4;
 const AMAZON: u32 = 0x1d0f;
+const CHELSIO: u32 = 0x1425;
+const INTEL: u32 = 0x8086;
 
 /// The habits of one adapter.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,13 @@ pub(crate) struct Quirks {
     pub(crate) iwarp: bool,
     /// Whether requests go through `post::iwarp::post_mended`, which says what Soft-iWARP gets wrong.
     pub(crate) mended_requests: bool,
+    /// On iWARP, the errno of a request that the listener's program refused. The other of `ECONNRESET` and
+    /// `ECONNREFUSED` means that nobody listens. cxgb4 and irdma have them the other way round from siw.
+    pub(crate) refusal_errno: c_int,
+    /// Whether it puts a traffic class in its packets. siw ignores it.
+    pub(crate) traffic_classes: bool,
+    /// Whether a queue pair keeps a service level. rxe drops it.
+    pub(crate) service_levels: bool,
 }
 
 impl Quirks {
@@ -61,17 +70,22 @@ impl Quirks {
             reads_apart: false,
             iwarp,
             mended_requests: false,
+            refusal_errno: libc::ECONNRESET,
+            traffic_classes: true,
+            service_levels: true,
         };
         match vendor_id {
             SOFT_ROCE => Self {
+                service_levels: false,
                 sound_windows: false,
                 most_retries: 6,
                 reads_apart: true,
                 invalidation_flags: sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK,
                 ..none
             },
-            SOFT_IWARP => Self { mended_requests: true, ..none },
+            SOFT_IWARP => Self { mended_requests: true, traffic_classes: false, ..none },
             BROADCOM | AMAZON => Self { extended_posting: false, ..none },
+            CHELSIO | INTEL => Self { refusal_errno: libc::ECONNREFUSED, ..none },
             _ => none,
         }
     }

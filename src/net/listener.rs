@@ -40,8 +40,7 @@ impl Listener {
     pub fn bind_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
         options.check()?;
         options.greeting(Version::Immediate, &options.private_data, cm::MAX_ACCEPT_DATA)?;
-        let mut id = CmId::listening_except_on_loopback(address)?;
-        options.configure(&mut id)?;
+        let id = CmId::listening_except_on_loopback(address, |id| options.configure(id))?;
         Ok(Self { id, options: options.clone(), timeout: Duration::MAX, domains: Arc::default() })
     }
 

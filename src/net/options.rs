@@ -20,7 +20,7 @@ pub struct Options {
     pub(super) connect_timeout: Duration,
     pub(super) keepalive: Duration,
     pub(super) ack_timeout: Duration,
-    pub(super) retries: u8,
+    pub(super) retries: Option<u8>,
     pub(super) traffic_class: Option<u8>,
     pub(super) spin: Duration,
     pub(super) plain: bool,
@@ -43,7 +43,7 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(10),
             keepalive: Duration::from_secs(5),
             ack_timeout: Duration::from_millis(268),
-            retries: 7,
+            retries: None,
             traffic_class: None,
             spin: Duration::from_micros(200),
             plain: false,
@@ -77,11 +77,14 @@ impl Options {
         connect_timeout: Duration;
         /// How often an idle connection checks that the peer's adapter answers. The default is 5 s.
         keepalive: Duration;
-        /// How long to wait for an acknowledgement before resending. The default is 268 ms.
+        /// How long to wait for an acknowledgement before resending. The default is 268 ms. On iWARP, TCP
+        /// resends, and this and `retries` only set how long a request may stall.
         ack_timeout: Duration;
-        /// How often to resend, at most 7, which is the default. The connecting end's number holds for both.
+        /// How often to resend, at most 7. By default the connecting end takes 7, and the other end follows it.
         retries: u8;
-        /// The traffic class: on RoCE v2, the IP header's DSCP and ECN byte. The connecting end's holds for both.
+        /// The traffic class of what this end sends: on RoCE v2 and iWARP, the IP header's DSCP and ECN byte. On RoCE an
+        /// end that accepts without one takes its peer's. On InfiniBand the connecting end's asks the subnet manager for the
+        /// service level of both. On iWARP a request cannot differ from its listener, and Soft-iWARP refuses any but 0.
         traffic_class: u8;
         /// How long a wait polls before it sleeps. The default is 200 µs.
         spin: Duration;
@@ -122,7 +125,7 @@ impl Options {
         one_to(OPERATION, "the message size", self.message_size, MOST_MESSAGE)?;
         one_to(OPERATION, "the receive depth", self.receive_depth, MOST_DEPTH)?;
         one_to(OPERATION, "the send depth", self.send_depth, MOST_DEPTH)?;
-        crate::error::at_most(OPERATION, "the number of retries", self.retries.into(), 7)?;
+        crate::error::at_most(OPERATION, "the number of retries", self.retries.unwrap_or(0).into(), 7)?;
         if self.keepalive < Duration::from_millis(1) {
             return Err(Error::invalid(OPERATION, "the keepalive is shorter than a millisecond"));
         }

@@ -81,7 +81,9 @@ impl Options {
         let builder =
             id.queue_pair(&domain).completion_queue(&queue).send_depth(sends).receive_depth(receives);
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
-        let mut pair = builder.max_inline(trailer).max_segments(segments).retries(self.retries).build()?;
+        let retries = self.retries.filter(|_| !domain.context().core.quirks.iwarp);
+        let builder = retries.into_iter().fold(builder, QueuePairBuilder::retries);
+        let mut pair = builder.max_inline(trailer).max_segments(segments).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN + trailer };
         let mut message_pool = MessagePool::new(&domain, receives + SPARE, size)?;
         for _ in 0..receives {
@@ -110,7 +112,7 @@ impl Options {
             max_parked: self.max_parked,
             connect_timeout: self.connect_timeout,
             keepalive: self.keepalive,
-            retry_time: self.ack_timeout.saturating_mul(u32::from(self.retries) + 1),
+            retry_time: self.ack_timeout.saturating_mul(u32::from(self.retries.unwrap_or(7)) + 1),
             reads_apart: parts.domain.context().core.quirks.reads_apart,
             iwarp: parts.domain.context().core.quirks.iwarp,
         };
@@ -135,28 +137,31 @@ impl Options {
 
     pub(super) fn dial(&self, address: impl std::net::ToSocketAddrs) -> Result<Link> {
         self.check()?;
-        let greeting = |version| self.greeting(version, &self.private_data, cm::MAX_CONNECT_DATA);
-        greeting(Version::Immediate)?;
+        self.greeting(Version::Immediate, &self.private_data, cm::MAX_CONNECT_DATA)?;
         let deadline = Deadline::after(self.connect_timeout);
-        cm::lookup(address, |address| {
-            let operation = || format!("connect to {address}");
-            let mut id = CmId::standalone_for(address)?;
-            self.configure(&mut id)?;
-            self.source.iter().try_for_each(|&source| id.bind(source))?;
-            id.resolve(address, deadline.left())?;
-            let (version, (pair, parts)) = (version(&id)?, self.prepare(&id)?);
-            match id.connect(pair, &greeting(version)?, deadline.left()) {
-                Ok((pair, answer)) => self
-                    .assemble(id, pair, parts, answer, true)
-                    .map_err(|error| error.with_operation(operation())),
-                Err(rejected) => Err(match self.read_greeting(version, rejected.error().private_data()) {
-                    Ok(Some(greeting)) if rejected.kind() == ErrorKind::Refused => {
-                        cm::refused(operation(), &greeting.data)
-                    }
-                    _ => rejected.into(),
-                }),
-            }
-        })
+        let port = self.source.map_or(0, |source| source.port());
+        cm::lookup(address, |address| cm::with_free_port(port, || self.dial_once(address, deadline)))
+    }
+
+    fn dial_once(&self, address: SocketAddr, deadline: Deadline) -> Result<Link> {
+        let operation = || format!("connect to {address}");
+        let mut id = CmId::standalone_for(address)?;
+        self.configure(&mut id)?;
+        self.source.iter().try_for_each(|&source| id.bind(source))?;
+        id.resolve(address, deadline.left())?;
+        let (version, (pair, parts)) = (version(&id)?, self.prepare(&id)?);
+        let greeting = self.greeting(version, &self.private_data, cm::MAX_CONNECT_DATA)?;
+        match id.connect(pair, &greeting, deadline.left()) {
+            Ok((pair, answer)) => self
+                .assemble(id, pair, parts, answer, true)
+                .map_err(|error| error.with_operation(operation())),
+            Err(rejected) => Err(match self.read_greeting(version, rejected.error().private_data()) {
+                Ok(Some(greeting)) if rejected.kind() == ErrorKind::Refused => {
+                    cm::refused(operation(), &greeting.data)
+                }
+                _ => rejected.into(),
+            }),
+        }
     }
 
     pub(super) fn answer(&self, mut request: ConnectRequest) -> Result<Link> {

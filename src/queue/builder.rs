@@ -22,6 +22,9 @@ use crate::request::transport::{Connectionless, Reliable, Unreliable};
 ///
 /// A default yields to the adapter: it is lowered where it is too much, or does not fit beside what was set. A size
 /// that was set is never lowered. If it is too large, the error has the most that would do.
+///
+/// Through the [connection manager](crate::cm#settings), the path takes the place of some defaults, and a setting that
+/// cannot hold is refused.
 #[derive(Clone)]
 pub struct QueuePairBuilder<'pd> {
     pub(super) domain: Arc<DomainCore>,

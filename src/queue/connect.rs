@@ -10,13 +10,12 @@ use super::state::{State, Unconnected};
 use crate::device::Features;
 use crate::error::{Action, Rejected, Result};
 use crate::inflight::Done;
-use crate::memory::DomainCore;
-use crate::request::transport::{Connected, Connectionless, Reliable, Transport};
+use crate::request::transport::{Connected, Connectionless, Transport};
 use crate::sys;
 
 const CONNECT: Action = Action::ConnectQueuePair;
 /// The code for 0.64 ms: how long a peer waits to resend when no receive is posted here.
-const RECEIVER_RETRY_DELAY: u8 = 12;
+pub(super) const RECEIVER_RETRY_DELAY: u8 = 12;
 const REMOTE_ACCESS: u32 = sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ;
 
 /// The exponent `n` of the shortest timeout, 4.096 µs times 2 to the `n`, that is at least `timeout`.
@@ -29,7 +28,7 @@ impl PairCore {
     pub(super) fn initialize(&self, datagram: bool) -> Result<()> {
         let mut attributes = sys::ibv_qp_attr::default();
         (attributes.qp_state, attributes.port_num) = (sys::IBV_QPS_INIT, self.port.number());
-        (attributes.pkey_index, attributes.qkey) = (self.settings.partition_index, self.settings.queue_key);
+        (attributes.pkey_index, attributes.qkey) = (self.settings.partition_index(), self.settings.queue_key);
         attributes.qp_access_flags = sys::IBV_ACCESS_REMOTE_WRITE;
         let last = if datagram { sys::IBV_QP_QKEY } else { sys::IBV_QP_ACCESS_FLAGS };
         self.modify(&mut attributes, sys::IBV_QP_STATE | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | last)
@@ -37,12 +36,12 @@ impl PairCore {
     }
 
     /// What peers may ask of a reliable queue pair. Keys decide what they get.
-    fn access(&self) -> u32 {
+    pub(super) fn access(&self) -> u32 {
         let atomics = self.context().capabilities.has(Features::ATOMICS);
         if atomics { REMOTE_ACCESS | sys::IBV_ACCESS_REMOTE_ATOMIC } else { REMOTE_ACCESS }
     }
 
-    fn retries(&self, wanted: u8) -> u8 {
+    pub(super) fn retries(&self, wanted: u8) -> u8 {
         wanted.min(self.context().quirks.most_retries)
     }
 
@@ -53,8 +52,9 @@ impl PairCore {
         (to.dest_qp_num, to.rq_psn, to.sq_psn) = (peer.number, peer.sequence_number, ours.sequence_number);
         (to.max_dest_rd_atomic, to.max_rd_atomic) =
             (ours.incoming_reads, ours.outgoing_reads.min(peer.incoming_reads));
-        (to.min_rnr_timer, to.timeout) = (RECEIVER_RETRY_DELAY, timeout_code(self.settings.ack_timeout));
-        (to.retry_cnt, to.rnr_retry) = (self.retries(self.settings.retries), self.settings.receiver_retries);
+        (to.min_rnr_timer, to.timeout) = (RECEIVER_RETRY_DELAY, timeout_code(self.settings.ack_timeout()));
+        (to.retry_cnt, to.rnr_retry) =
+            (self.retries(self.settings.retries()), self.settings.receiver_retries());
         to.qp_access_flags = self.access();
         let mut receive = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN | sys::IBV_QP_RQ_PSN;
         let mut send = sys::IBV_QP_SQ_PSN;
@@ -112,7 +112,8 @@ impl<'pd, T: Connected> QueuePair<'pd, T, Unconnected> {
     /// C: [`ibv_modify_qp`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp.3).
     ///
     /// # Errors
-    /// [`Unreachable`](crate::ErrorKind::Unreachable) if the two cannot talk, with the reason. The queue
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if the two cannot talk, with the reason, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on iWARP, which needs [`cm`](crate::cm). The queue
     /// pair is then closed, and its receives come back.
     #[doc(alias = "ibv_modify_qp")]
     pub fn connect(self, peer: &Endpoint) -> Result<QueuePair<'pd, T>, Rejected<Vec<Done>>> {
@@ -128,41 +129,5 @@ impl<'pd> QueuePair<'pd, Connectionless, Unconnected> {
         let outcome = core.start(attributes, 0, sys::IBV_QP_SQ_PSN);
         let outcome = outcome.map_err(|error| core.context().failure(Action::StartQueuePair, &error));
         Ok(self.into_ready(outcome)?)
-    }
-}
-
-/// What the connection manager needs of a queue pair.
-pub(crate) struct CmParameters<'a> {
-    pub(crate) domain: &'a DomainCore,
-    pub(crate) incoming_reads: u8,
-    pub(crate) outgoing_reads: u8,
-    pub(crate) retries: u8,
-    pub(crate) receiver_retries: u8,
-    pub(crate) shared_receives: bool,
-}
-
-impl QueuePair<'_, Reliable, Unconnected> {
-    pub(crate) fn cm_parameters(&self) -> CmParameters<'_> {
-        let (core, limits) = (self.core(), &self.core().context().capabilities);
-        CmParameters {
-            domain: core.domain(),
-            incoming_reads: core.settings.read_depth.min(limits.max_incoming_reads),
-            outgoing_reads: core.settings.read_depth.min(limits.max_outgoing_reads),
-            retries: core.retries(core.settings.retries),
-            receiver_retries: core.settings.receiver_retries,
-            shared_receives: core.is_shared(),
-        }
-    }
-
-    /// Moves to the next state, with the attributes that the connection manager worked out.
-    pub(crate) fn apply_cm_step(&self, mut attributes: sys::ibv_qp_attr, mask: u32) -> Result<()> {
-        let (core, parameters) = (self.core(), self.cm_parameters());
-        attributes.qp_access_flags = core.access();
-        attributes.max_dest_rd_atomic = attributes.max_dest_rd_atomic.min(parameters.incoming_reads);
-        attributes.max_rd_atomic = attributes.max_rd_atomic.min(parameters.outgoing_reads);
-        attributes.retry_cnt = core.retries(attributes.retry_cnt);
-        // The connection manager's own delay is 655 ms.
-        attributes.min_rnr_timer = RECEIVER_RETRY_DELAY;
-        core.modify(&mut attributes, mask).map_err(|error| core.context().failure(CONNECT, &error))
     }
 }

@@ -199,7 +199,8 @@ impl<'pd> QueuePairBuilder<'pd> {
 
     /// The port to use, if it is active and has the partition and the GID that were asked for.
     fn usable_port(&self) -> Result<Port> {
-        let Settings { port, partition_index, gid_index, .. } = self.settings;
+        let Settings { port, gid_index, .. } = self.settings;
+        let partition_index = self.settings.partition_index();
         let port = Port::usable(self.domain.context(), port)?;
         if port.partition_key(partition_index)? & !FULL_MEMBER == 0 {
             let cause = format!("slot {partition_index} of the port's partition table is empty");
@@ -239,8 +240,13 @@ impl<'pd> QueuePairBuilder<'pd> {
         let Sizes { send_depth, max_segments, .. } = self.demands.wishes();
         one_to(CREATE, "the send depth", send_depth, usize::MAX)?;
         one_to(CREATE, "the number of segments", max_segments, usize::MAX)?;
-        at_most(CREATE, "the number of retries", settings.retries.max(settings.receiver_retries).into(), 7)?;
-        at_most(CREATE, "the service level", settings.service_level.into(), 15)?;
+        at_most(
+            CREATE,
+            "the number of retries",
+            settings.retries().max(settings.receiver_retries()).into(),
+            7,
+        )?;
+        at_most(CREATE, "the service level", settings.service_level().into(), 15)?;
         one_to(CREATE, "the read depth", settings.read_depth.into(), 255)?;
         for queue in self.completions.iter().flatten() {
             context.same_as(queue.context(), CREATE, "the completion queue")?;

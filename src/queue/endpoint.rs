@@ -10,7 +10,8 @@ const VERSION: u8 = 1;
 const UNKNOWN: u8 = 0xff;
 const MOST_24_BITS: usize = 0xff_ffff;
 
-/// All that a peer must know to reach a queue pair, on InfiniBand or RoCE.
+/// All that a peer must know to reach a queue pair, on InfiniBand or RoCE. iWARP connects only through
+/// [`cm`](crate::cm).
 ///
 /// Get it from [`QueuePair::endpoint`](super::QueuePair::endpoint), carry its
 /// [bytes](Self::to_bytes) across, and give it to [`connect`](super::QueuePair::connect). For a peer

@@ -37,7 +37,7 @@ pub(super) fn describe(core: &PairCore, sends: Option<&Ring>, receives: Option<&
             ));
         }
         let waits = sending && oldest.is_none_or(|(operation, _)| operation == Operation::Send);
-        if ring.in_flight() > ring.unsignaled() && waits && core.settings.receiver_retries == 7 {
+        if ring.in_flight() > ring.unsignaled() && waits && core.settings.receiver_retries() == 7 {
             facts.push("if it is a send, it waits without end while the peer has no receive posted".into());
         }
     }

@@ -15,6 +15,7 @@ mod connect;
 mod core;
 mod create;
 mod datagram;
+mod ece;
 mod endpoint;
 mod explain;
 mod inbound;
@@ -30,6 +31,7 @@ mod shared;
 mod sizes;
 mod state;
 mod teardown;
+mod through_cm;
 
 pub use batch::Batch;
 pub use builder::QueuePairBuilder;
@@ -39,8 +41,10 @@ pub use loan::Loan;
 pub use pair::QueuePair;
 pub use receive::ReceiveQueue;
 pub use send::SendQueue;
+pub(crate) use settings::WITHOUT_END;
 pub use shared::{SharedReceiveQueue, SharedReceiveQueueBuilder};
 pub use state::{QueuePairState, Ready, State, Unconnected};
+pub(crate) use through_cm::PairHold;
 
 pub use crate::inflight::{Done, Finished, Sender};
 pub use crate::post::PostingPath;

@@ -162,6 +162,9 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 
     /// As [`close`](Self::close), but the results that had come are kept even if that fails.
     pub(crate) fn close_into(self, results: &mut Vec<Done>) -> Result<()> {
+        if self.is_held() {
+            return self.close_held(results);
+        }
         let core = Arc::clone(self.core());
         let Self {
             send: SendQueue { inner: mut send, .. },

@@ -43,7 +43,7 @@ impl PairCore {
             transport: Some(transport as u8),
             link_layer: Some(port.link_layer()),
             gid_type: Some(gid.gid_type),
-            partition_key: Some(port.partition_key(settings.partition_index)?).filter(|&key| key != 0),
+            partition_key: Some(port.partition_key(settings.partition_index())?).filter(|&key| key != 0),
             ..Endpoint::new(self.number, self.first_sequence_number)?
         })
     }
@@ -55,6 +55,14 @@ impl PairCore {
         transport: u32,
         action: Action,
     ) -> Result<(Endpoint, sys::ibv_ah_attr)> {
+        if self.context().device().is_iwarp() {
+            let cause =
+                format!("{} is an iWARP adapter, which cannot connect by endpoint", self.context().name());
+            return Err(Error::new(ErrorKind::Unsupported, action, cause).with_help(
+                "connect by IP address through rdma_cm: with `net`, or with `cm` for queue pairs of your own \
+                 (write_bw and pingpong do so with -R)",
+            ));
+        }
         let gid = self.gid_for(Some(peer))?;
         let ours = self.endpoint(transport)?;
         if let Some((cause, help)) = obstacle(&self.port, &ours, &gid, peer) {
@@ -62,11 +70,13 @@ impl PairCore {
         }
         let other_subnet = ours.gid.to_bytes()[..8] != peer.gid.to_bytes()[..8];
         let mut route = sys::ibv_ah_attr::default();
-        (route.port_num, route.dlid, route.sl) = (self.port.number(), peer.lid, self.settings.service_level);
+        (route.port_num, route.dlid, route.sl) =
+            (self.port.number(), peer.lid, self.settings.service_level());
         if !peer.gid.is_zero() && (ours.global || peer.global || other_subnet) {
             route.is_global = 1;
             (route.grh.dgid, route.grh.sgid_index) = (peer.gid.to_raw(), gid.index);
-            (route.grh.hop_limit, route.grh.traffic_class) = (HOP_LIMIT, self.settings.traffic_class);
+            (route.grh.hop_limit, route.grh.traffic_class) =
+                (HOP_LIMIT, self.settings.traffic_class.unwrap_or(0));
         }
         Ok((ours, route))
     }

@@ -81,6 +81,8 @@ table! {
         fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex;
         fn ibv_modify_qp(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask: c_int) -> c_int;
         fn ibv_query_qp(qp: *mut ibv_qp, out: *mut ibv_qp_attr, mask: c_int, created: *mut ibv_qp_init_attr) -> c_int;
+        fn ibv_query_ece(qp: *mut ibv_qp, out: *mut ibv_ece) -> c_int;
+        fn ibv_set_ece(qp: *mut ibv_qp, ece: *mut ibv_ece) -> c_int;
         fn ibv_attach_mcast(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int;
         fn ibv_detach_mcast(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int;
         fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int;
@@ -110,6 +112,8 @@ table! {
         fn rdma_resolve_addr(id: *mut rdma_cm_id, source: *mut sockaddr, peer: *mut sockaddr, milliseconds: c_int) -> c_int;
         fn rdma_resolve_route(id: *mut rdma_cm_id, milliseconds: c_int) -> c_int;
         fn rdma_init_qp_attr(id: *mut rdma_cm_id, attributes: *mut ibv_qp_attr, mask: *mut c_int) -> c_int;
+        fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut ibv_ece) -> c_int;
+        fn rdma_get_remote_ece(id: *mut rdma_cm_id, out: *mut ibv_ece) -> c_int;
         fn rdma_connect(id: *mut rdma_cm_id, parameters: *mut rdma_conn_param) -> c_int;
         fn rdma_accept(id: *mut rdma_cm_id, parameters: *mut rdma_conn_param) -> c_int;
         fn rdma_reject(id: *mut rdma_cm_id, data: *const c_void, len: u8) -> c_int;

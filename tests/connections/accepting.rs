@@ -8,6 +8,7 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::net::{Connection, Incoming, Listener, Options};
 use safe_rdma::{BufferPool, CompletionQueue, Error, ProtectionDomain};
 
+use crate::cm::on_iwarp;
 use crate::support::*;
 
 fn refusal(server: &Options, client: &Options, refuse: impl FnOnce(Incoming)) -> Error {
@@ -94,12 +95,14 @@ fn another_thread_accepts_on_its_own_domain_and_completion_queue() {
         let first = taken.recv().unwrap();
         let context = Arc::new(first.context().unwrap());
         let domain = Arc::new(ProtectionDomain::new(&context).unwrap());
-        let queue = Arc::new(CompletionQueue::new(&context, 256).unwrap());
+        let queue = Arc::new(CompletionQueue::new(&context, 512).unwrap());
         let (pool, free) = (BufferPool::new(&domain, 1, 64).unwrap(), queue.unreserved());
         let own = first.options().clone().domain(domain).completion_queue(Arc::clone(&queue));
         let first = first.with_options(own.clone()).accept().unwrap();
         let second = taken.recv().unwrap().with_options(own).accept().unwrap();
-        assert!(free - queue.unreserved() <= 2 * (64 + 16 + 9) && queue.unreserved() < free);
+        // On iWARP each request may have a read behind it.
+        let sends = (64 + 5) * if on_iwarp() { 2 } else { 1 };
+        assert!(free - queue.unreserved() <= 2 * (sends + 16 + 4) && queue.unreserved() < free);
         for server in [second, first] {
             assert_eq!(server.receive().unwrap()[..], server.peer_addr().port().to_be_bytes());
             server.send(filled(pool.try_take().unwrap(), b"from the pool")).unwrap();

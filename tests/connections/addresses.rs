@@ -9,6 +9,7 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::CmId;
 use safe_rdma::net::{Connection, Listener};
 
+use crate::cm::{SOONER_THAN_SIW, on_iwarp, on_soft_iwarp};
 use crate::support::*;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -62,7 +63,12 @@ fn a_wildcard_listener_takes_requests_on_every_device() {
 #[test]
 fn a_wildcard_or_loopback_id_has_no_device() {
     for address in ["0.0.0.0:0", "127.0.0.1:0"] {
-        let id = CmId::listening(address).unwrap();
+        let id = match CmId::listening(address) {
+            Err(error) if on_soft_iwarp() && address.starts_with("127") => {
+                return says(&error, AddressInUse, &["several Soft-iWARP devices", "listen on 0.0.0.0"]);
+            }
+            outcome => outcome.unwrap(),
+        };
         assert_eq!(id.device_name(), None);
         says(&id.context().unwrap_err(), NoDevice, &["no device until", "ask each request"]);
     }
@@ -88,17 +94,36 @@ fn a_port_in_use_says_so() {
 #[test]
 fn nobody_listening_is_not_a_refusal() {
     let address = far().address(7471);
-    says(&failure(address), NotListening, &[&address.to_string(), "nobody listens"]);
+    let ports = if on_iwarp() { "shares TCP's ports" } else { "other ports than TCP" };
+    says(&failure(address), NotListening, &[&address.to_string(), "nobody listens", ports]);
 }
 
 #[test]
 fn a_listener_that_never_accepts_times_out() {
     let mut listener = listener(server_address(), &options());
-    says(&failure(listener.local_addr()), TimedOut, &["does not answer the request"]);
+    let error = within(TIMEOUT + SOONER_THAN_SIW, || failure(listener.local_addr()));
+    says(&error, TimedOut, &["does not answer the request"]);
+    if on_iwarp() {
+        // A request cannot be withdrawn there, so the server finds out by accepting it.
+        let outcome = listener.next_request().unwrap().accept().and_then(|server| server.receive());
+        assert_eq!(outcome.unwrap_err().kind(), ConnectionLost);
+    }
     // The request that was given up is passed over.
     thread::sleep(BRIEF);
     listener.set_timeout(BRIEF);
     says(&listener.accept().unwrap_err(), TimedOut, &["no request came"]);
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn tokio_times_out_without_waiting_for_teardown() {
+    let (listener, options) = (listener(server_address(), &options()), options().connect_timeout(TIMEOUT));
+    within(TIMEOUT + SOONER_THAN_SIW, || {
+        on_tokio::on_one_thread(async {
+            let outcome = safe_rdma::tokio::Connection::connect_with(listener.local_addr(), &options).await;
+            says(&outcome.unwrap_err(), TimedOut, &["does not answer the request"]);
+        });
+    });
 }
 
 #[test]
@@ -144,7 +169,20 @@ mod in_guest {
 
     #[track_caller]
     fn says_what_would_work(error: &Error) {
-        says(error, NoDevice, &[&near().listed(), &far().listed(), "connect by endpoint"]);
+        says(error, NoDevice, &[&near().listed(), &far().listed()]);
+        assert_eq!(error.to_string().contains("connect by endpoint"), !on_iwarp(), "{error}");
+    }
+
+    #[test]
+    fn only_iwarp_shares_its_ports_with_tcp() {
+        assert_guest();
+        let tcp = std::net::TcpListener::bind(server_address()).unwrap();
+        let outcome = Listener::bind(tcp.local_addr().unwrap());
+        assert_eq!(outcome.is_err(), on_iwarp());
+        if let Err(error) = outcome {
+            says(&error, AddressInUse, &["a TCP socket has it"]);
+            says(&failure(tcp.local_addr().unwrap()), TimedOut, &["no TCP server may have that one"]);
+        }
     }
 
     #[test]

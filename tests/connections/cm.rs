@@ -7,10 +7,25 @@ use std::{mem, thread};
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::*;
 use safe_rdma::{
-    Buffer, GidEntry, LinkLayer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected, sys,
+    Buffer, GidEntry, LinkLayer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected,
 };
 
 use crate::support::*;
+
+/// Soft-iWARP gives a request up after 10 s, and its teardown waits for that.
+pub const SOONER_THAN_SIW: Duration = Duration::from_secs(6);
+
+pub fn on_iwarp() -> bool {
+    near().domain().context().device().is_iwarp()
+}
+
+pub fn on_soft_iwarp() -> bool {
+    near().domain().context().capabilities().vendor_id == 0x62_6d74
+}
+
+pub fn on_soft_roce() -> bool {
+    near().domain().context().capabilities().vendor_id == 0xff_ffff
+}
 
 /// A queue pair for `id` with a few receives posted.
 pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, Domain) {
@@ -23,7 +38,7 @@ pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, Domain
     (qp, domain)
 }
 
-fn next(channel: &EventChannel) -> (u32, CmEventKind) {
+pub fn next(channel: &EventChannel) -> (u32, CmEventKind) {
     let event = channel.next_event(PATIENCE).unwrap().expect("an event");
     (event.key, event.kind)
 }
@@ -60,19 +75,27 @@ fn one_thread_drives_both_ends_on_a_shared_channel() {
     assert!(request.private_data().starts_with(b"may I"));
     assert_eq!(request.id().peer_addr(), client.local_addr());
     request.id_mut().set_key(3);
-    let other = new_pair(request.id()).0;
+    let (other, domain) = new_pair(request.id());
     let (server, mut other) = request.accept(other, b"you may").unwrap();
-    let (2, CmEventKind::Accepted { private_data: answer, .. }) = next(&channel) else { panic!("no answer") };
+    // On iWARP the server waits for no third message, so either end may hear first.
+    let mut events = vec![next(&channel)];
+    events.extend(on_iwarp().then(|| next(&channel)));
+    events.sort_by_key(|&(key, _)| key);
+    let (2, CmEventKind::Accepted { private_data: answer, .. }) = events.remove(0) else {
+        panic!("no answer")
+    };
     assert!(answer.starts_with(b"you may"));
     let mut qp = client.establish(qp).unwrap();
-    assert!(matches!(next(&channel), (3, CmEventKind::Established)));
+    assert!(matches!(events.pop().unwrap_or_else(|| next(&channel)), (3, CmEventKind::Established)));
 
-    other.post(Message::new(b"first")).unwrap();
+    other.post(Message::new(filled(Buffer::with_capacity(&domain, 5).unwrap(), b"first"))).unwrap();
     assert_eq!(&qp.wait(PATIENCE).unwrap().finish().unwrap()[..], b"first");
     client.disconnect().unwrap();
-    assert!(matches!(next(&channel), (3, CmEventKind::Disconnected)));
+    let (first, CmEventKind::Disconnected) = next(&channel) else { panic!("no disconnect") };
     server.disconnect().unwrap();
-    assert!(matches!(next(&channel), (2, CmEventKind::Disconnected)));
+    let (second, CmEventKind::Disconnected) = next(&channel) else { panic!("no second disconnect") };
+    // On iWARP the client waits for no answer.
+    assert!([first, second] == [3, 2] || on_iwarp() && [first, second] == [2, 3]);
 }
 
 #[test]
@@ -130,29 +153,6 @@ fn private_data_passes_up_to_its_limit_and_no_further() {
 }
 
 #[test]
-fn the_traffic_class_and_the_acknowledgement_timeout_reach_the_queue_pair() {
-    let listener = CmId::listening(server_address()).unwrap();
-    let mut client = CmId::standalone().unwrap();
-    client.set_traffic_class(0x68).unwrap();
-    client.set_ack_timeout(Duration::from_millis(4)).unwrap();
-    client.resolve(listener.local_addr().unwrap(), PATIENCE).unwrap();
-    let qp = new_pair(&client).0;
-    client.start_connect(&qp, b"").unwrap();
-    let mut request = listener.next_request(PATIENCE).unwrap();
-    request.id_mut().set_ack_timeout(Duration::from_millis(16)).unwrap();
-    let other = new_pair(request.id()).0;
-    let (_server, other) = request.accept(other, b"").unwrap();
-    assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
-    let settings = [client.establish(qp).unwrap(), other].map(|qp| {
-        let attributes = qp.raw_attributes(sys::IBV_QP_AV | sys::IBV_QP_TIMEOUT).unwrap();
-        (attributes.ah_attr.grh.traffic_class, attributes.timeout)
-    });
-    // The class is a field of the global route header, which InfiniBand leaves out within a subnet.
-    let class = if fabric().link_layer == LinkLayer::ETHERNET { 0x68 } else { 0 };
-    assert_eq!(settings, [(class, 10), (class, 12)]);
-}
-
-#[test]
 fn both_ends_get_the_route_of_their_link_layer() {
     let listener = CmId::listening(server_address()).unwrap();
     let mut client = CmId::standalone().unwrap();
@@ -164,6 +164,10 @@ fn both_ends_get_the_route_of_their_link_layer() {
     let other = new_pair(request.id()).0;
     let (_server, other) = request.accept(other, b"").unwrap();
     assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
+    if on_iwarp() {
+        // The way is TCP's, and the queue pairs have no route.
+        return assert_eq!(client.local_addr().unwrap().ip(), near().ipv4);
+    }
     let towards = |node: &Node, ours: GidEntry, theirs: GidEntry| Route {
         lid: node.port().lid(),
         global: (fabric().link_layer == LinkLayer::ETHERNET).then_some((ours.index, theirs.gid)),
@@ -189,6 +193,68 @@ fn a_step_out_of_turn_is_an_error() {
         InvalidInput,
         &[&other.device, "one domain for each device"],
     );
+}
+
+#[test]
+fn a_timeout_gives_the_receives_back_and_waits_for_no_teardown() {
+    let listener = CmId::listening(server_address()).unwrap();
+    let mut client = resolved(&listener);
+    let qp = new_pair(&client).0;
+    within(SOONER_THAN_SIW, || {
+        let rejected = client.connect(qp, b"", BRIEF).unwrap_err();
+        says(rejected.error(), TimedOut, &["does not answer the request"]);
+        assert_eq!(rejected.into_inner().unwrap().len(), 4);
+        drop(client);
+    });
+}
+
+#[test]
+fn an_unanswered_request_is_given_up_at_once_in_either_order_and_leaves_nothing() {
+    alone(|| {
+        let listener = CmId::listening(server_address()).unwrap();
+        let (channel, _device) = (EventChannel::new().unwrap(), listener.context().unwrap());
+        let before = (fabric().objects)();
+        for id_first in [false, true] {
+            let (mut client, qp, request) = asking(&listener, b"");
+            client.move_to(&channel).unwrap();
+            let mut client = Some(client);
+            within(SOONER_THAN_SIW, || {
+                client.take_if(|_| id_first);
+                assert_eq!(qp.close().unwrap().len(), 4);
+                drop(client);
+            });
+            drop(request);
+            assert!(channel.next_event(BRIEF).unwrap().is_none());
+        }
+        eventually("all is destroyed", || (fabric().objects)() == before);
+    });
+}
+
+#[test]
+fn an_ipv6_wildcard_takes_both_families_with_its_key_on_its_channel() {
+    let channel = EventChannel::new().unwrap();
+    let mut listener = CmId::listening("[::]:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    listener.set_key(5);
+    listener.move_to(&channel).unwrap();
+    for ip in [far().ipv4, far().ipv6] {
+        let mut client = CmId::resolved((ip, port), PATIENCE).unwrap();
+        let qp = new_pair(&client).0;
+        client.start_connect(&qp, b"").unwrap();
+        let (5, CmEventKind::Request(request)) = next(&channel) else { panic!("no request") };
+        assert_eq!(request.id().local_addr(), Some((ip, port).into()));
+    }
+    says(&CmId::listening(("0.0.0.0", port)).unwrap_err(), AddressInUse, &["another RDMA listener"]);
+}
+
+#[test]
+fn connecting_by_endpoint_works_except_on_iwarp_which_says_what_to_use() {
+    let [ours, theirs] = [near(), far()].map(|node| QueuePair::builder(node.domain()).build().unwrap());
+    let outcome = ours.connect(&theirs.endpoint().unwrap());
+    assert_eq!(outcome.is_err(), on_iwarp());
+    if let Err(rejected) = outcome {
+        says(rejected.error(), Unsupported, &["iWARP", "cannot connect by endpoint", "`net`", "`cm`", "-R"]);
+    }
 }
 
 #[test]

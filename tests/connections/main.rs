@@ -17,6 +17,7 @@ mod in_guest;
 mod loans;
 mod messages;
 mod resources;
+mod settings;
 mod silence;
 mod streams;
 #[cfg(feature = "tokio")]

@@ -48,6 +48,7 @@ static int get_context(struct context *context, const struct ib_uverbs_get_conte
     out->num_comp_vectors = COMPLETION_VECTORS;
     *(struct mlx5_ib_alloc_ucontext_resp *)out->driver_data = (struct mlx5_ib_alloc_ucontext_resp){
         .qp_tab_size = 1 << 18,
+        .comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_ECE,
         .bf_reg_size = 512,
         .tot_bfregs = 16,
         .num_dyn_bfregs = 1024,
@@ -247,6 +248,8 @@ int uverbs_command(struct context *context, const void *bytes)
     case IB_USER_VERBS_CMD_DESTROY_SRQ: return destroy_srq(context, in, out);
     case IB_USER_VERBS_CMD_CREATE_QP: return create_qp(context, in, out);
     case IB_USER_VERBS_CMD_MODIFY_QP: return modify_qp(context, in);
+    case IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_QP:
+        return modify_qp_ex(context, (const void *)((const struct ib_uverbs_ex_cmd_hdr *)in + 1), out);
     case IB_USER_VERBS_CMD_QUERY_QP: return query_qp(context, in, out);
     case IB_USER_VERBS_CMD_DESTROY_QP: return destroy_qp(context, in, out);
     default: return EOPNOTSUPP;

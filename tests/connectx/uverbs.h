@@ -42,6 +42,8 @@ int destroy_srq(struct context *context, const struct ib_uverbs_destroy_srq *in,
 int create_qp(struct context *context, const struct ib_uverbs_create_qp *in,
               struct ib_uverbs_create_qp_resp *out);
 int modify_qp(struct context *context, const struct ib_uverbs_modify_qp *in);
+int modify_qp_ex(struct context *context, const struct ib_uverbs_ex_modify_qp *in,
+                 struct ib_uverbs_ex_modify_qp_resp *out);
 int query_qp(struct context *context, const struct ib_uverbs_query_qp *in,
              struct ib_uverbs_query_qp_resp *out);
 int destroy_qp(struct context *context, const struct ib_uverbs_destroy_qp *in,

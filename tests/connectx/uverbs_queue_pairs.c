@@ -31,6 +31,13 @@ static void locate_rings(struct qp *qp, const struct mlx5_ib_create_qp *driver)
     };
 }
 
+// The options for enhanced connection establishment (ECE). They mean nothing, and differ between the adapters
+// so that a test can see an agreement.
+static uint32_t ece_options(const struct context *context)
+{
+    return context->adapter == adapters ? 0x3 : 0x6;
+}
+
 int create_qp(struct context *context, const struct ib_uverbs_create_qp *in,
               struct ib_uverbs_create_qp_resp *out)
 {
@@ -44,7 +51,9 @@ int create_qp(struct context *context, const struct ib_uverbs_create_qp *in,
     if (!pd || !send_cq || !recv_cq || (in->is_srq && !srq))
         return EINVAL;
 
-    ((struct mlx5_ib_create_qp_resp *)out->driver_data)->bfreg_index = next_blueflame_register(context);
+    struct mlx5_ib_create_qp_resp *driver_out = (void *)out->driver_data;
+    driver_out->bfreg_index = next_blueflame_register(context);
+    driver_out->ece_options = ece_options(context);
     struct qp *qp = create_object(QP, sizeof *qp, context, pd);
     if (!qp)
         return ENOMEM;
@@ -178,6 +187,18 @@ int modify_qp(struct context *context, const struct ib_uverbs_modify_qp *in)
     }
     qp->attr.qp_state = state;
     return 0;
+}
+
+// libmlx5 uses this form to ask for ECE options, and gets those that the adapter has.
+int modify_qp_ex(struct context *context, const struct ib_uverbs_ex_modify_qp *in,
+                 struct ib_uverbs_ex_modify_qp_resp *out)
+{
+    if (in->base.attr_mask & IBV_QP_RATE_LIMIT)
+        return EOPNOTSUPP;
+    const struct mlx5_ib_modify_qp *driver = (const void *)(in + 1);
+    struct mlx5_ib_modify_qp_resp *driver_out = (void *)(out + 1);
+    driver_out->ece_options = driver->ece_options & ece_options(context);
+    return modify_qp(context, &in->base);
 }
 
 int query_qp(struct context *context, const struct ib_uverbs_query_qp *in,

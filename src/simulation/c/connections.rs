@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::net::SocketAddr;
 use std::time::Duration;
-use std::{ptr, slice};
+use std::{ptr, slice, thread};
 
 use super::devices::new_device;
 use super::object::{Owner, free, objects, or_minus_one, or_null, owner};
@@ -110,9 +110,22 @@ pub(super) unsafe extern "C" fn rdma_create_id(
     0
 }
 
+/// Sleeps, as Linux does, while an id or a queue pair is part of a request on iWARP that has no answer.
+pub(super) fn await_answer(object: &Owner) {
+    while object.network.with(|state| state.is_in_unanswered_request(object.id)) {
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Stands for each call of enhanced connection establishment, which no simulated adapter has.
+pub(super) unsafe extern "C" fn no_ece<T>(_: *mut T, _: *mut ibv_ece) -> c_int {
+    libc::EOPNOTSUPP
+}
+
 pub(super) unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
     // SAFETY: the C contract. Its context, if it has one, is the box that `refresh` made.
     unsafe {
+        await_answer(owner(id));
         let destroyed = owner(id).with(|state, id| {
             state.watch_id(id);
             state.count_call(Call::Destroy).map(|()| state.destroy_id(id))
@@ -187,7 +200,7 @@ pub(super) unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> 
     0
 }
 
-/// Sets one of the two options that this crate uses, each of which is a byte.
+/// Sets one of the options that this crate uses.
 pub(super) unsafe extern "C" fn rdma_set_option(
     id: *mut rdma_cm_id,
     _level: c_int,
@@ -201,6 +214,7 @@ pub(super) unsafe extern "C" fn rdma_set_option(
             match name as u32 {
                 RDMA_OPTION_ID_TOS => state.cm.ids[id].traffic_class = value.cast::<u8>().read(),
                 RDMA_OPTION_ID_ACK_TIMEOUT => state.cm.ids[id].ack_timeout = Some(value.cast::<u8>().read()),
+                RDMA_OPTION_ID_AFONLY => state.set_one_family(id, value.cast::<c_int>().read() != 0)?,
                 _ => return Err(libc::ENOSYS),
             }
             Ok(())
@@ -302,7 +316,10 @@ pub(super) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
 
 pub(super) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
     // SAFETY: the C contract.
-    unsafe { step(id, State::disconnect) }
+    unsafe {
+        await_answer(owner(id));
+        step(id, State::disconnect)
+    }
 }
 
 /// This crate calls it only to make librdmacm let go of a removed device, and nothing here holds one.

@@ -149,7 +149,10 @@ pub(super) unsafe extern "C" fn ibv_detach_mcast(qp: *mut ibv_qp, group: *const 
 
 pub(super) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     // SAFETY: the C contract.
-    unsafe { destroy(qp, State::destroy_pair) }
+    unsafe {
+        super::connections::await_answer(owner(qp));
+        destroy(qp, State::destroy_pair)
+    }
 }
 
 pub(super) unsafe extern "C" fn ibv_create_srq(

@@ -48,11 +48,14 @@ impl State {
 
     /// Fails if another id keeps one at `place` from having `address`.
     fn check_port(&self, place: Option<usize>, address: SocketAddr) -> Answer {
-        for (other, CmId { local, holds_port, .. }) in self.cm.ids.iter() {
+        for (other, CmId { local, holds_port, one_family, .. }) in self.cm.ids.iter() {
             let Some(held) = local.filter(|held| *holds_port && held.port() == address.port()) else {
                 continue;
             };
             if place.zip(self.place_of(other)).is_some_and(|(ours, theirs)| ours != theirs) {
+                continue;
+            }
+            if *one_family && held.is_ipv6() && address.is_ipv4() {
                 continue;
             }
             if is_wildcard(held.ip()) || is_wildcard(address.ip()) {
@@ -97,6 +100,14 @@ impl State {
         Ok(())
     }
 
+    pub(in crate::simulation) fn set_one_family(&mut self, id: Id, one_family: bool) -> Answer {
+        if self.cm.ids[id].stage > Stage::Bound {
+            return Err(libc::EINVAL);
+        }
+        self.cm.ids[id].one_family = one_family;
+        Ok(())
+    }
+
     pub(in crate::simulation) fn listen(&mut self, id: Id, backlog: usize) -> Answer {
         let own = &mut self.cm.ids[id];
         if own.stage != Stage::Bound {
@@ -110,17 +121,15 @@ impl State {
     /// The listener that takes a request for `address`, which is one of `node`'s.
     pub(super) fn listener_for(&self, node: usize, address: SocketAddr) -> Option<Id> {
         // An IPv6 wildcard takes IPv4 requests too, except on iWARP.
-        let takes_family =
-            |own: IpAddr| own.is_ipv4() == address.is_ipv4() || own.is_ipv6() && !self.nodes[node].is_iwarp();
-        let takes = |own: SocketAddr| {
-            own.port() == address.port()
-                && if is_wildcard(own.ip()) { takes_family(own.ip()) } else { own.ip() == address.ip() }
+        let takes = |own: &CmId, local: SocketAddr| {
+            let takes_both = local.is_ipv6() && !own.one_family && !self.nodes[node].is_iwarp();
+            let takes_family = takes_both || local.is_ipv4() == address.is_ipv4();
+            local.port() == address.port()
+                && if is_wildcard(local.ip()) { takes_family } else { local.ip() == address.ip() }
         };
-        let mut listeners = self
-            .cm
-            .ids
-            .iter()
-            .filter(|(_, own)| own.stage == Stage::Listening && own.local.is_some_and(takes));
+        let mut listeners = self.cm.ids.iter().filter(|(_, own)| {
+            own.stage == Stage::Listening && own.local.is_some_and(|local| takes(own, local))
+        });
         listeners.find(|&(id, _)| self.place_of(id).is_none_or(|place| place == node)).map(|(id, _)| id)
     }
 

@@ -19,6 +19,8 @@ const REPLY_DATA: usize = 196;
 const REJECT_DATA: usize = 148;
 /// Linux sends a message 16 times, 4.3 s apart.
 const ANSWER_TIME: Duration = Duration::from_secs(69);
+/// How long siw waits for a reply.
+const IWARP_ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// What one end tells the other: an `rdma_conn_param`.
 #[derive(Clone, Default)]
@@ -58,7 +60,15 @@ impl State {
     fn enter(&mut self, id: Id, stage: Stage) {
         self.cm.ids[id].stage = stage;
         let awaits_answer = matches!(stage, Stage::RequestSent | Stage::ReplySent | Stage::DisconnectSent);
-        self.set_deadline(id, awaits_answer.then(|| Instant::now() + ANSWER_TIME));
+        let time = if self.is_on_iwarp(id) { IWARP_ANSWER_TIME } else { ANSWER_TIME };
+        self.set_deadline(id, awaits_answer.then(|| Instant::now() + time));
+    }
+
+    /// Whether `object` is the id or the queue pair of a request on iWARP that has no answer yet.
+    pub(in crate::simulation) fn is_in_unanswered_request(&self, object: Id) -> bool {
+        self.cm.ids.iter().any(|(id, own)| {
+            own.stage == Stage::RequestSent && self.is_on_iwarp(id) && [id, own.ours.pair].contains(&object)
+        })
     }
 
     fn send(&mut self, id: Id, message: Message) {
@@ -100,6 +110,11 @@ impl State {
         let own = &self.cm.ids[id];
         let node = own.node.filter(|_| own.stage == Stage::RequestReceived && offer.data.len() <= REPLY_DATA);
         self.begin(node.ok_or(libc::EINVAL)?, Call::Accept)?;
+        let client = self.cm.ids[id].peer.map(|peer| self.cm.ids.get(peer).map(|peer| peer.stage));
+        if self.is_on_iwarp(id) && client.is_some_and(|stage| stage != Some(Stage::RequestSent)) {
+            self.enter(id, Stage::Closed);
+            return Err(libc::ECONNRESET);
+        }
         // The client's number of retries holds for both.
         let own = &mut self.cm.ids[id];
         own.ours = Offer { sequence_number: id, retries: own.theirs.retries, ..offer };
@@ -216,7 +231,12 @@ impl State {
                 return (!self.receive_request(client, back)).then_some(message);
             }
             Message::Reply(id, offer) if stage(id) == Some(Stage::RequestSent) => {
-                if self.is_on_iwarp(id) {
+                let is_stopped = self.own_pair(id).is_none_or(|pair| self.pairs[pair].state() == IBV_QPS_ERR);
+                if self.is_on_iwarp(id) && is_stopped {
+                    self.send_to_peer(id, Message::Disconnect);
+                    self.enter(id, Stage::Closed);
+                    self.cm.report(id, RDMA_CM_EVENT_CONNECT_ERROR, -libc::EINVAL);
+                } else if self.is_on_iwarp(id) {
                     self.receive_offer(id, None, RDMA_CM_EVENT_ESTABLISHED, offer, REPLY_DATA);
                     self.start_stream(id);
                     self.enter(id, Stage::Established);
@@ -231,7 +251,8 @@ impl State {
             }
             Message::Reject(id, mut status, mut data) if stage(id).is_some() && self.is_connecting(id) => {
                 if self.is_on_iwarp(id) {
-                    status = -libc::ECONNREFUSED
+                    // As cxgb4 and irdma report them.
+                    status = if status == NO_SUCH_SERVICE { -libc::ECONNRESET } else { -libc::ECONNREFUSED }
                 } else {
                     data.resize(REJECT_DATA, 0)
                 }

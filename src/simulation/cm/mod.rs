@@ -81,6 +81,8 @@ pub(super) struct CmId {
     stage: Stage,
     remote_node: Option<usize>,
     holds_port: bool,
+    /// Whether, on an IPv6 address, it leaves IPv4 to others.
+    one_family: bool,
     /// For a listener: how many more requests may wait to be read.
     backlog: usize,
     peer: Option<Id>,
