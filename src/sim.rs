@@ -245,8 +245,8 @@ impl Node {
     /// Removes the adapter for good, as a reset or a hot unplug does.
     ///
     /// Its contexts get [`DEVICE_FATAL`](crate::AsyncEventKind::DEVICE_FATAL), its ids `DeviceRemoved`, and later
-    /// calls [`DeviceGone`](crate::ErrorKind::DeviceGone). Nothing is flushed, and peers hear nothing. Destroying
-    /// fails too, as on hardware, so what was on it leaks.
+    /// calls [`DeviceGone`](crate::ErrorKind::DeviceGone). Nothing is flushed, and peers hear nothing. Closing or
+    /// dropping what was on it gives the buffers back.
     pub fn unplug(&self) {
         self.network.with(|state| state.unplug(self.index));
     }

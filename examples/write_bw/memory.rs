@@ -1,6 +1,6 @@
 //! The bytes that are written, the memory that they are written to, and the comparison of the two.
 
-use safe_rdma::{Exposed, Frozen, MemoryRegion, ProtectionDomain, RemoteSlice, WriteOnly};
+use safe_rdma::{Exposed, Frozen, MemoryOptions, MemoryRegion, ProtectionDomain, RemoteSlice, WriteOnly};
 
 use crate::common::Result;
 
@@ -13,8 +13,9 @@ fn pattern(size: usize) -> Vec<u8> {
     (0..size.min(PERIOD)).map(|_| random.u8(1..)).collect()
 }
 
-pub fn source(domain: &ProtectionDomain, size: usize) -> Result<Frozen> {
-    let (mut buffer, pattern) = (MemoryRegion::new(domain, size)?.into_buffer(), pattern(size));
+pub fn source(domain: &ProtectionDomain, size: usize, options: &MemoryOptions) -> Result<Frozen> {
+    let (mut buffer, pattern) =
+        (MemoryRegion::with_options(domain, size, options)?.into_buffer(), pattern(size));
     buffer.chunks_mut(PERIOD).for_each(|chunk| chunk.copy_from_slice(&pattern[..chunk.len()]));
     Ok(buffer.freeze())
 }
@@ -28,10 +29,18 @@ pub struct Target {
 
 impl Target {
     /// perftest moves small writes about within a `page`, so no slot is smaller than that.
-    pub fn new(domain: &ProtectionDomain, size: usize, page: usize, slots: usize) -> Result<Self> {
+    pub fn new(
+        domain: &ProtectionDomain,
+        size: usize,
+        page: usize,
+        slots: usize,
+        options: &MemoryOptions,
+    ) -> Result<Self> {
         let slot = size.next_multiple_of(page);
         Ok(Self {
-            memory: MemoryRegion::new(domain, slot * slots)?.into_buffer().expose(WriteOnly)?,
+            memory: MemoryRegion::with_options(domain, slot * slots, options)?
+                .into_buffer()
+                .expose(WriteOnly)?,
             slot,
             mark: 0,
         })

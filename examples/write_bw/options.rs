@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use safe_rdma::{Context, Mtu};
+use safe_rdma::{Context, MemoryOptions, Mtu};
 
 use crate::common::options::SharedOptions;
 use crate::common::{Result, cli};
@@ -68,6 +68,9 @@ pub struct Options {
     /// Accepted and ignored: the clock used here does not depend on the processor's frequency
     #[arg(short = 'F', long = "CPU-freq")]
     _any_frequency: bool,
+    /// Keep the adapter's accesses to memory in strict PCIe order
+    #[arg(long = "disable_pcie_relaxed", alias = "disable-pcie-relaxed")]
+    strict_order: bool,
     /// Report Gb/s instead of MiB/s
     #[arg(long = "report_gbits", alias = "report-gbits")]
     pub gigabits: bool,
@@ -106,6 +109,11 @@ impl Options {
 
     fn tx_depth(&self) -> u16 {
         self.tx_depth.unwrap_or(DEFAULT_DEPTH)
+    }
+
+    /// As in perftest, even what the peer writes is relaxed. All writes of one size carry the same bytes.
+    pub fn memory(&self) -> MemoryOptions {
+        MemoryOptions::new().relaxed_ordering(!self.strict_order)
     }
 
     pub fn sizes(&self) -> Vec<usize> {

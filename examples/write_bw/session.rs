@@ -115,12 +115,15 @@ impl<'a> Session<'a> {
         self.control.role == Role::Client || self.options.bidirectional
     }
 
+    fn source(&self, size: usize) -> Result<Frozen> {
+        memory::source(&self.domain, size, &self.options.memory())
+    }
+
     /// Memory for the peer's writes, if it makes any.
     fn target(&self, size: usize) -> Result<Option<Target>> {
         let written = self.control.role == Role::Server || self.options.bidirectional;
-        written
-            .then(|| Target::new(&self.domain, size, self.page, self.options.queue_pairs.into()))
-            .transpose()
+        let (slots, memory) = (self.options.queue_pairs.into(), self.options.memory());
+        written.then(|| Target::new(&self.domain, size, self.page, slots, &memory)).transpose()
     }
 
     fn send_next_info(&mut self, info: PairInfo) -> Result<()> {
@@ -166,7 +169,7 @@ impl<'a> Session<'a> {
             && self.domain.context().device().is_iwarp();
         for size in self.options.sizes() {
             let target = self.target(size)?;
-            let source = self.writes().then(|| memory::source(&self.domain, size)).transpose()?;
+            let source = self.writes().then(|| self.source(size)).transpose()?;
             for index in 0..self.ours.len() {
                 let info = with_slot(self.ours[index], target.as_ref(), index)?;
                 self.theirs[index] = self.control.exchange_info(&info)?;
@@ -186,7 +189,7 @@ impl<'a> Session<'a> {
 
     fn with_perftest_both_ways(&mut self, report: &mut Report) -> Result<()> {
         for size in self.options.sizes() {
-            let source = memory::source(&self.domain, size)?;
+            let source = self.source(size)?;
             self.barrier()?;
             let ours = self.write(&source, report)?;
             if self.options.all {
@@ -201,7 +204,7 @@ impl<'a> Session<'a> {
     fn with_perftest_one_way(&mut self, report: &mut Report) -> Result<()> {
         let mut last = None;
         for size in if self.writes() { self.options.sizes() } else { Vec::new() } {
-            let row = self.write(&memory::source(&self.domain, size)?, report)?;
+            let row = self.write(&self.source(size)?, report)?;
             report.add(row)?;
             last = Some(row);
         }

@@ -37,6 +37,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         // A provider may leave a destroyed queue pair's entries in place, where they would take up room.
+        // After a reset mlx5 does too, and polling one later would copy into a buffer that has been given back.
         self.queue.drain_to_backlog(|backlog, _| {
             backlog.retain(|entry| self.shared || IdRange::number(entry.id()) != self.id_range)
         });

@@ -270,11 +270,14 @@ impl Link {
 
     pub(crate) fn allocate(&self, capacity: usize) -> Result<Buffer> {
         // A registration is slow, so it is made without the lock.
-        let pooled = {
+        let options = {
             let pool = &mut self.engine().message_pool;
-            (capacity <= pool.size).then(|| pool.take())
+            if capacity <= pool.size {
+                return pool.take();
+            }
+            pool.options.clone()
         };
-        pooled.unwrap_or_else(|| Buffer::with_capacity(&self.domain, capacity))
+        Buffer::with_options(&self.domain, capacity, &options)
     }
 
     pub(crate) fn parked_bytes(&self) -> usize {

@@ -17,7 +17,7 @@ bitflags::bitflags! {
         const MULTICAST = 1 << 3;
         /// Completion timestamps.
         const TIMESTAMPS = 1 << 4;
-        /// On-demand paging.
+        /// On-demand paging, at least for the sends, receives, writes and reads of reliable connections.
         const ON_DEMAND_PAGING = 1 << 5;
     }
 }
@@ -61,6 +61,8 @@ pub struct Capabilities {
     pub completion_vectors: usize,
     /// The rate of the timestamp clock in kHz; 0 if there is none.
     pub clock_khz: u64,
+    /// The `IBV_ODP_SUPPORT_*` operations of reliable connections, and of datagrams.
+    paged_operations: [u32; 2],
 }
 
 impl Capabilities {
@@ -74,13 +76,19 @@ impl Capabilities {
         let count = |value: i32| usize::try_from(value).unwrap_or(0);
         let reads = |value: i32| value.clamp(0, 255) as u8;
         let windows = sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        let paged = &all.odp_caps.per_transport_caps;
+        let usual = sys::IBV_ODP_SUPPORT_SEND
+            | sys::IBV_ODP_SUPPORT_RECV
+            | sys::IBV_ODP_SUPPORT_WRITE
+            | sys::IBV_ODP_SUPPORT_READ;
+        let has_paging = all.odp_caps.general_caps & u64::from(sys::IBV_ODP_SUPPORT) != 0;
         let features = [
             (Features::ATOMICS, basic.atomic_cap != sys::IBV_ATOMIC_NONE),
             (Features::WINDOWS, basic.device_cap_flags & windows != 0 && makes_windows(basic.vendor_id)),
             (Features::SHARED_RECEIVE_QUEUES, basic.max_srq > 0),
             (Features::MULTICAST, basic.max_mcast_grp > 0),
             (Features::TIMESTAMPS, all.completion_timestamp_mask != 0),
-            (Features::ON_DEMAND_PAGING, all.odp_caps.general_caps & u64::from(sys::IBV_ODP_SUPPORT) != 0),
+            (Features::ON_DEMAND_PAGING, has_paging && paged.rc_odp_caps & usual == usual),
         ];
         Ok(Self {
             firmware: sys::text(&basic.fw_ver),
@@ -100,7 +108,13 @@ impl Capabilities {
             max_incoming_reads: reads(basic.max_qp_rd_atom),
             completion_vectors: count(vectors),
             clock_khz: all.hca_core_clock,
+            paged_operations: [paged.rc_odp_caps, paged.ud_odp_caps],
         })
+    }
+
+    /// Whether on-demand memory can serve `operation`, an `IBV_ODP_SUPPORT_*`, on that transport.
+    pub(crate) fn can_page(&self, datagram: bool, operation: u32) -> bool {
+        self.paged_operations[usize::from(datagram)] & operation != 0
     }
 
     /// Whether the adapter has all of `features`.

@@ -42,6 +42,8 @@ pub use process::{CgroupLimit, IpcLock, Memlock, Process};
 pub use text::{Bytes, printable};
 use tree::Tree;
 
+const PEER_MEMORY_MODULES: [&str; 2] = ["nvidia_peermem", "nv_peer_mem"];
+
 /// A Linux host: this one, or a saved tree of another's files.
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -131,6 +133,18 @@ impl Host {
         self.interfaces(|port, own| {
             own.ipoib && !(own.up && port.interfaces.iter().any(|any| any.has_address))
         })
+    }
+
+    /// Whether the kernel can pin a GPU's memory by its address, through NVIDIA's module.
+    pub(crate) fn has_peer_memory(&self) -> bool {
+        PEER_MEMORY_MODULES.iter().any(|module| self.tree.exists(format!("sys/module/{module}")))
+    }
+
+    /// The size of the huge pages that `vm.nr_hugepages` reserves, in bytes.
+    pub(crate) fn default_huge_page(&self) -> Option<u64> {
+        let table = self.tree.table("proc/meminfo");
+        let line = table.lines().find_map(|line| line.strip_prefix("Hugepagesize:"))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
     }
 
     fn interfaces(&self, keep: impl Fn(&Port, &Interface) -> bool) -> Vec<Interface> {

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::ptr::NonNull;
 
-use crate::error::{Error, ErrorKind, Result, at_most, explain};
-use crate::host::{Bytes, Host};
+use crate::error::{Action, Error, Result, at_most, explain};
+use crate::host::Host;
 use crate::sys::Mapping;
 
 /// How to allocate and register a [`MemoryRegion`](super::MemoryRegion) or a
@@ -15,11 +15,12 @@ pub struct MemoryOptions {
     huge_pages: bool,
     numa_node: Option<u32>,
     pub(super) on_demand: bool,
+    pub(super) relaxed_ordering: Option<bool>,
 }
 
 impl Default for MemoryOptions {
     fn default() -> Self {
-        Self { alignment: 64, huge_pages: false, numa_node: None, on_demand: false }
+        Self { alignment: 64, huge_pages: false, numa_node: None, on_demand: false, relaxed_ordering: None }
     }
 }
 
@@ -37,8 +38,32 @@ impl MemoryOptions {
         /// Takes the pages from this NUMA node only.
         numa_node: u32;
         /// Lets the adapter fault pages in instead of pinning them. Untested on hardware.
+        ///
+        /// Some adapters cannot do that for atomics, shared receive queues or datagrams, and such a use is
+        /// then refused as [`Unsupported`](crate::ErrorKind::Unsupported). No ConnectX receives datagrams so.
         #[doc(alias = "IBV_ACCESS_ON_DEMAND", alias = "odp")]
         on_demand: bool;
+        /// Whether the adapter's accesses may overtake each other on PCIe, which some servers need for
+        /// full bandwidth. It also holds when a buffer is frozen, exposed or lent. Untested on hardware.
+        ///
+        /// By default all is relaxed except what peers write. For that, the first [`Loan`](crate::Loan)
+        /// that lets a peer write through a window registers the whole region a second time, strictly,
+        /// which counts towards the locked-memory limit again. Either choice here saves that.
+        ///
+        /// With `true`, a peer's writes may land in any order until a completion on this side follows
+        /// them. So do not watch [`Exposed`](super::Exposed) memory for a flag, or have the same bytes
+        /// written twice in between. An adapter or a kernel that cannot relax stays strict.
+        #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
+        relaxed_ordering: bool;
+    }
+
+    /// Refuses the options that choose pages, for memory that the program has allocated.
+    pub(super) fn check_for_owner(&self) -> Result<()> {
+        if self.huge_pages || self.numa_node.is_some() || self.alignment != Self::new().alignment {
+            let cause = "an alignment, huge pages or a NUMA node cannot be chosen for memory that exists";
+            return Err(Error::invalid(Action::Register, cause));
+        }
+        Ok(())
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -86,17 +111,7 @@ impl Backing {
             .ok_or_else(|| Error::too_large("allocate memory", "the size", len as u64, isize::MAX as u64))?;
         let mapping = Mapping::new(size, options.huge_pages).map_err(|error| match options.huge_pages {
             false => explain::allocation(&Host::current(), len, &error),
-            true => {
-                let pages = size / Mapping::HUGE_PAGE;
-                let operation = format!("allocate {} of huge pages", Bytes(len as u64));
-                Error::new(
-                    ErrorKind::OutOfResources,
-                    operation,
-                    format!("fewer than {pages} pages of 2 MiB are free"),
-                )
-                .with_errno(error.raw_os_error())
-                .with_help(format!("reserve {pages} more with `sysctl vm.nr_hugepages`"))
-            }
+            true => explain::huge_pages(&Host::current(), len, size / Mapping::HUGE_PAGE, &error),
         })?;
         if let Some(node) = options.numa_node {
             mapping.bind(node as usize).map_err(|error| {

@@ -44,6 +44,7 @@ pub(super) struct BufferInner {
     capacity: usize,
     domain: usize,
     local_key: u32,
+    on_demand: bool,
     skipped: usize,
     pub(super) owner: Owner,
 }
@@ -74,7 +75,8 @@ impl BufferInner {
         // SAFETY: the offset is within the region by the caller's promise.
         let start = unsafe { region.bytes().cast::<u8>().add(offset) };
         let (domain, local_key) = (region.domain().id(), region.local_key());
-        Box::new(Self { start, len: 0, capacity, domain, local_key, skipped: 0, owner })
+        let on_demand = region.flags & sys::IBV_ACCESS_ON_DEMAND != 0;
+        Box::new(Self { start, len: 0, capacity, domain, local_key, on_demand, skipped: 0, owner })
     }
 
     #[inline]
@@ -96,8 +98,19 @@ impl Buffer {
         domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
         capacity: usize,
     ) -> Result<Self> {
-        let mut buffer =
-            Self::whole(Registration::allocate(&domain.parent().core, capacity, &MemoryOptions::new())?);
+        Self::with_options(domain, capacity, &MemoryOptions::new())
+    }
+
+    /// As [`with_capacity`](Self::with_capacity), with a choice of pages and of ordering.
+    ///
+    /// # Errors
+    /// Those of [`MemoryRegion::with_options`](super::MemoryRegion::with_options).
+    pub fn with_options<'pd, 'ctx>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        capacity: usize,
+        options: &MemoryOptions,
+    ) -> Result<Self> {
+        let mut buffer = Self::whole(Registration::allocate(&domain.parent().core, capacity, options)?);
         buffer.clear();
         Ok(buffer)
     }
@@ -299,6 +312,11 @@ impl Buffer {
     #[inline]
     pub(crate) fn domain(&self) -> usize {
         self.0.domain
+    }
+
+    #[inline]
+    pub(crate) fn is_on_demand(&self) -> bool {
+        self.0.on_demand
     }
 
     /// Sets the length to as much of `len` as fits, and returns that.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 use super::access::registration_flags;
 use super::registration::{keys, register};
-use super::{Access, Buffer, ReadOnly, RemoteSlice, within};
+use super::{Access, Buffer, PagedUse, ReadOnly, RemoteSlice, within};
 use crate::error::{Action, Rejected, Result};
 use crate::sys::{self, Handle};
 
@@ -42,11 +42,20 @@ impl Buffer {
     /// # Errors
     /// Those of [`MemoryRegion::new`](super::MemoryRegion::new), with the buffer.
     pub fn expose<A: Access>(self, _access: A) -> Result<Exposed<A>, Rejected<Self>> {
-        if let Err(error) = self.check_filled("expose a buffer") {
+        if let Err(error) = self.check_filled("expose a buffer").and_then(|()| self.check_paging(A::REMOTE)) {
             return Err(Rejected::new(error, self));
         }
-        let flags = registration_flags::<A>() | self.registration().flags & sys::IBV_ACCESS_ON_DEMAND;
+        let paging = self.registration().flags & sys::IBV_ACCESS_ON_DEMAND;
+        let flags = registration_flags::<A>() | paging | self.registration().ordering_for(A::REMOTE);
         self.register_again(flags).map(|handle| Exposed { handle, _access: PhantomData })
+    }
+
+    /// Fails if peers are to have `access` to on-demand memory, and the adapter cannot page for that.
+    pub(crate) fn check_paging(&self, access: u32) -> Result<()> {
+        if access & sys::IBV_ACCESS_REMOTE_ATOMIC == 0 || !self.is_on_demand() {
+            return Ok(());
+        }
+        PagedUse::Atomic.check(self.registration().domain().context(), Action::Register)
     }
 
     fn register_again(self, flags: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
@@ -65,9 +74,9 @@ impl Buffer {
         self.len() != self.registration().bytes().len()
     }
 
-    /// Registers its `len` bytes as a local-only region of their own.
-    pub(crate) fn enclose(self) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let flags = self.registration().flags;
+    /// Registers its `len` bytes as a local-only region of their own, for a window that allows `access`.
+    pub(crate) fn enclose(self, access: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
+        let flags = self.registration().flags | self.registration().ordering_for(access);
         self.register_again(flags)
     }
 }

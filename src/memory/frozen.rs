@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::{Deref, RangeBounds};
 use std::sync::Arc;
 
-use super::{Buffer, ProtectionDomain, Registration, within};
+use super::{Buffer, MemoryOptions, ProtectionDomain, Registration, within};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::parent::Parent;
 use crate::sys;
@@ -62,8 +62,21 @@ impl Frozen {
         domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
         owner: T,
     ) -> Result<Self, Rejected<T>> {
+        Self::from_owner_with(domain, owner, &MemoryOptions::new())
+    }
+
+    /// As [`from_owner`](Self::from_owner), with a choice of ordering and of on-demand paging.
+    ///
+    /// # Errors
+    /// Those of [`MemoryRegion::from_owner_with`](super::MemoryRegion::from_owner_with).
+    pub fn from_owner_with<'pd, 'ctx, T: AsRef<[u8]> + Send + 'static>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T,
+        options: &MemoryOptions,
+    ) -> Result<Self, Rejected<T>> {
         // INVARIANT: neither `thaw` nor `into_owner` lets this buffer out.
-        Registration::read_only(&domain.parent().core, owner).map(|region| Buffer::whole(region).freeze())
+        Registration::read_only(&domain.parent().core, owner, options)
+            .map(|region| Buffer::whole(region).freeze())
     }
 
     /// Part of the bytes.

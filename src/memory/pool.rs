@@ -64,7 +64,7 @@ impl BufferPool {
         Self::with_options(domain, count, size, &MemoryOptions::new())
     }
 
-    /// As [`new`](Self::new), with a choice of alignment and pages.
+    /// As [`new`](Self::new), with a choice of alignment, pages and ordering.
     ///
     /// # Errors
     /// Those of `new`, and if the host or the adapter cannot meet an option.

@@ -39,7 +39,7 @@ impl<'pd> MemoryRegion<'pd> {
         Self::with_options(domain, len, &MemoryOptions::new())
     }
 
-    /// As [`new`](Self::new), with a choice of pages.
+    /// As [`new`](Self::new), with a choice of pages and of ordering.
     ///
     /// # Errors
     /// Those of `new`, and if the host or the adapter cannot meet an option.
@@ -60,7 +60,19 @@ impl<'pd> MemoryRegion<'pd> {
         domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
         owner: T,
     ) -> Result<Self, Rejected<T>> {
-        Registration::writable(&domain.parent().core, owner).map(Self::whole)
+        Self::from_owner_with(domain, owner, &MemoryOptions::new())
+    }
+
+    /// As [`from_owner`](Self::from_owner), with a choice of ordering and of on-demand paging.
+    ///
+    /// # Errors
+    /// Those of `from_owner`, and if an option chooses pages or the adapter cannot meet one.
+    pub fn from_owner_with<'ctx, T: AsMut<[u8]> + Send + 'static>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T,
+        options: &MemoryOptions,
+    ) -> Result<Self, Rejected<T>> {
+        Registration::writable(&domain.parent().core, owner, options).map(Self::whole)
     }
 
     fn whole(registration: Registration) -> Self {

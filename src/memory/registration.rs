@@ -1,22 +1,34 @@
 //! Bytes that the adapter knows about.
 
 use std::any::TypeId;
+use std::ffi::c_void;
+use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use once_cell::sync::OnceCell;
+
 use super::DomainCore;
 use super::backing::{Backing, MemoryOptions};
+use super::ordering::{ordering_flag, strict_if_refused};
 use crate::device::Features;
 use crate::error::{Action, Error, Rejected, Result, explain, one_to};
 use crate::sys::{self, Handle};
 
 /// A local-only memory region and the bytes under it, which outlive it.
 pub(crate) struct Registration {
-    handle: Handle<sys::ibv_mr, (Backing, Arc<DomainCore>)>,
+    handle: Region,
+    /// The same bytes in strict order, for windows that peers write through. `None` if that was refused.
+    strict: OnceCell<Option<Region>>,
+    /// Without the flag for ordering.
     pub(super) flags: u32,
+    /// What the program chose.
+    relaxed_ordering: Option<bool>,
     /// The type of the program's own owner of the bytes.
     owner: Option<TypeId>,
 }
+
+type Region = Handle<sys::ibv_mr, Arc<(Backing, Arc<DomainCore>)>>;
 
 const OPERATION: Action = Action::Register;
 
@@ -32,9 +44,7 @@ pub(super) unsafe fn register(
     check_size(domain, bytes.len())?;
     let (start, len) = (bytes.cast().as_ptr(), bytes.len());
     // SAFETY: the domain is live, and the caller answers for the bytes.
-    let region = sys::create(|| unsafe {
-        domain.verbs().ibv_reg_mr_iova2(domain.raw(), start, len, start.addr() as u64, flags)
-    });
+    let region = unsafe { register_address(domain, start, len, flags) };
     trace!(len, flags, ok = region.is_ok(), "register");
     let writable = flags & sys::IBV_ACCESS_LOCAL_WRITE != 0;
     let region = region.map_err(|error| match flags & sys::IBV_ACCESS_ON_DEMAND {
@@ -46,6 +56,24 @@ pub(super) unsafe fn register(
         _ => domain.context().failure(OPERATION, &error),
     });
     region.map_err(|error| domain.verbs().blame_if_lacking(c"ibv_reg_mr_iova2", error))
+}
+
+/// As [`register`], without its checks and explanations.
+///
+/// # Safety
+/// That of `register`.
+pub(super) unsafe fn register_address(
+    domain: &DomainCore,
+    start: *mut c_void,
+    len: usize,
+    flags: u32,
+) -> io::Result<NonNull<sys::ibv_mr>> {
+    strict_if_refused(flags, |flags| {
+        // SAFETY: the domain is live, and the caller answers for the bytes.
+        sys::create(|| unsafe {
+            domain.verbs().ibv_reg_mr_iova2(domain.raw(), start, len, start.addr() as u64, flags)
+        })
+    })
 }
 
 pub(super) fn check_size(domain: &DomainCore, len: usize) -> Result<()> {
@@ -62,41 +90,42 @@ pub(super) fn keys<K>(region: &Handle<sys::ibv_mr, K>) -> (u32, u32) {
 impl Registration {
     /// Registers fresh zeroed pages.
     pub(super) fn allocate(domain: &Arc<DomainCore>, len: usize, options: &MemoryOptions) -> Result<Self> {
-        let context = domain.context();
-        if options.on_demand && !context.capabilities.has(Features::ON_DEMAND_PAGING) {
-            return Err(Error::unsupported(OPERATION, context.name(), "on-demand paging"));
-        }
+        let flags = writable(domain) | paging_flag(domain, options)?;
         check_size(domain, len)?;
-        let flags = writable(domain) | if options.on_demand { sys::IBV_ACCESS_ON_DEMAND } else { 0 };
-        Self::new(domain, Backing::allocate(len, options)?, flags, None).map_err(|(error, _)| error)
+        Self::new(domain, Backing::allocate(len, options)?, flags, options, None).map_err(|(error, _)| error)
     }
 
     /// Registers the bytes of `owner` for reading and writing.
     pub(super) fn writable<T: AsMut<[u8]> + Send + 'static>(
         domain: &Arc<DomainCore>,
         owner: T,
+        options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Self::adopt(domain, Backing::writable(owner), writable(domain))
+        Self::adopt(domain, Backing::writable(owner), writable(domain), options)
     }
 
     /// Registers the bytes of `owner` for reading.
     pub(super) fn read_only<T: AsRef<[u8]> + Send + 'static>(
         domain: &Arc<DomainCore>,
         owner: T,
+        options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Self::adopt(domain, Backing::read_only(owner), 0)
+        Self::adopt(domain, Backing::read_only(owner), 0, options)
     }
 
     fn adopt<T: 'static>(
         domain: &Arc<DomainCore>,
         backing: Backing,
         flags: u32,
+        options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Self::new(domain, backing, flags, Some(TypeId::of::<T>())).map_err(|(error, backing)| {
-            match backing.into_owner() {
-                Some(owner) => Rejected::new(error, owner),
-                None => Rejected::kept(error),
-            }
+        let registered = match options.check_for_owner().and_then(|()| paging_flag(domain, options)) {
+            Ok(paging) => Self::new(domain, backing, flags | paging, options, Some(TypeId::of::<T>())),
+            Err(error) => Err((error, backing)),
+        };
+        registered.map_err(|(error, backing)| match backing.into_owner() {
+            Some(owner) => Rejected::new(error, owner),
+            None => Rejected::kept(error),
         })
     }
 
@@ -104,20 +133,44 @@ impl Registration {
         domain: &Arc<DomainCore>,
         backing: Backing,
         flags: u32,
+        options: &MemoryOptions,
         owner: Option<TypeId>,
     ) -> Result<Self, (Error, Backing)> {
+        let relaxed_ordering = options.relaxed_ordering;
         // SAFETY: the handle keeps the backing until the region is gone, and `flags` lets the
         // adapter write only to backings that are writable.
         unsafe {
-            match register(domain, backing.bytes, flags) {
+            match register(domain, backing.bytes, flags | ordering_flag(relaxed_ordering, flags)) {
                 Ok(raw) => Ok(Self {
-                    handle: Handle::new(domain.verbs(), raw, (backing, Arc::clone(domain))),
+                    handle: Handle::new(domain.verbs(), raw, Arc::new((backing, Arc::clone(domain)))),
+                    strict: OnceCell::new(),
                     flags,
+                    relaxed_ordering,
                     owner,
                 }),
                 Err(error) => Err((error, backing)),
             }
         }
+    }
+
+    /// The flag for ordering of a key to these bytes that allows `access`.
+    pub(super) fn ordering_for(&self, access: u32) -> u32 {
+        ordering_flag(self.relaxed_ordering, access)
+    }
+
+    /// The region to bind a window over that allows `access`, valid while `self` lives. A window has no
+    /// ordering of its own, so this may register the bytes again, once. `None` if that cannot be done.
+    pub(crate) fn region_for_window(&self, access: u32) -> Option<*mut sys::ibv_mr> {
+        if self.ordering_for(access) == self.ordering_for(self.flags) {
+            return Some(self.raw());
+        }
+        let (domain, bytes) = (self.domain(), self.bytes());
+        // SAFETY: as in `new`; both handles keep the backing.
+        let strict = self.strict.get_or_init(|| unsafe {
+            let raw = register_address(domain, bytes.cast().as_ptr(), bytes.len(), self.flags).ok()?;
+            Some(Handle::new(domain.verbs(), raw, Arc::clone(self.handle.kept())))
+        });
+        strict.as_ref().map(Handle::raw)
     }
 
     pub(super) fn bytes(&self) -> NonNull<[u8]> {
@@ -147,10 +200,12 @@ impl Registration {
     /// Deregisters the bytes and gives their owner back. If that fails they leak.
     pub(super) fn into_owner<T: 'static>(self) -> Result<T> {
         const OPERATION: Action = Action::Deregister;
-        let (backing, _) = self
-            .handle
-            .destroy()
-            .map_err(|(handle, error)| handle.kept().1.context().failure(OPERATION, &error))?;
+        let destroy = |region: Region| {
+            region.destroy().map_err(|(region, error)| region.kept().1.context().failure(OPERATION, &error))
+        };
+        self.strict.into_inner().flatten().map(destroy).transpose()?;
+        let (backing, _) = Arc::into_inner(destroy(self.handle)?)
+            .ok_or_else(|| Error::invalid(OPERATION, "it is still registered"))?;
         backing.into_owner().ok_or_else(|| Error::invalid(OPERATION, "its owner has another type"))
     }
 }
@@ -158,4 +213,12 @@ impl Registration {
 fn writable(domain: &DomainCore) -> u32 {
     let windows = domain.context().capabilities.has(Features::WINDOWS);
     sys::IBV_ACCESS_LOCAL_WRITE | if windows { sys::IBV_ACCESS_MW_BIND } else { 0 }
+}
+
+fn paging_flag(domain: &DomainCore, options: &MemoryOptions) -> Result<u32> {
+    let context = domain.context();
+    if options.on_demand && !context.capabilities.has(Features::ON_DEMAND_PAGING) {
+        return Err(Error::unsupported(OPERATION, context.name(), "on-demand paging"));
+    }
+    Ok(if options.on_demand { sys::IBV_ACCESS_ON_DEMAND } else { 0 })
 }

@@ -9,7 +9,7 @@ use super::registration::{keys, register};
 use crate::error::Result;
 use crate::sys::{self, Handle};
 
-/// Lets peers write the bytes that one read fills, and no others.
+/// Lets peers write the bytes that one read fills, and no others. It is always in strict order.
 pub(crate) struct SinkKey(Handle<sys::ibv_mr, Arc<DomainCore>>);
 
 impl SinkKey {

@@ -25,6 +25,7 @@ pub struct Options {
     pub(super) spin: Duration,
     pub(super) plain: bool,
     pub(super) windows: Option<bool>,
+    pub(super) relaxed_ordering: Option<bool>,
     pub(super) max_parked: usize,
     pub(super) source: Option<SocketAddr>,
     pub(super) private_data: Vec<u8>,
@@ -48,6 +49,7 @@ impl Default for Options {
             spin: Duration::from_micros(200),
             plain: false,
             windows: None,
+            relaxed_ordering: None,
             max_parked: 4 << 20,
             source: None,
             private_data: Vec::new(),
@@ -94,6 +96,9 @@ impl Options {
         /// Whether loans use memory windows, and not a registration each. The default is that of
         /// [`QueuePairBuilder::windows`](crate::QueuePairBuilder::windows).
         windows: bool;
+        /// The [ordering](crate::MemoryOptions::relaxed_ordering) of the buffers that the connection receives
+        /// in and allocates, also when they are lent. By default all is relaxed except what the peer writes.
+        relaxed_ordering: bool;
         /// While dropped loans that the peer has not settled hold this many bytes, lending waits. The
         /// default is 4 MiB.
         max_parked: usize;

@@ -9,7 +9,7 @@ use crate::cm::{self, CmId, ConnectRequest};
 use crate::completion::{CompletionChannel, CompletionQueue};
 use crate::connection::{Engine, Framing, Link, MessagePool, Notifier};
 use crate::error::{ErrorKind, Result, at_most};
-use crate::memory::{ProtectionDomain, RemoteSlice};
+use crate::memory::{MemoryOptions, ProtectionDomain, RemoteSlice};
 use crate::protocol::wire::{CONTROL_RECEIVES, Greeting, HEADER_LEN, Version};
 use crate::protocol::{Protocol, RESERVED, Settings};
 use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
@@ -85,7 +85,9 @@ impl Options {
         let builder = retries.into_iter().fold(builder, QueuePairBuilder::retries);
         let mut pair = builder.max_inline(trailer).max_segments(segments).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN + trailer };
-        let mut message_pool = MessagePool::new(&domain, receives + SPARE, size)?;
+        let memory =
+            self.relaxed_ordering.into_iter().fold(MemoryOptions::new(), MemoryOptions::relaxed_ordering);
+        let mut message_pool = MessagePool::new(&domain, receives + SPARE, size, memory)?;
         for _ in 0..receives {
             pair.post_receive(Receive::new(message_pool.take()?))?;
         }

@@ -7,6 +7,7 @@ use crate::device::quirks::{LONGEST_REQUEST, MOST_COPIED_BY_POLL};
 use crate::device::{ContextCore, Features};
 use crate::error::{Action, Error, Result, at_most};
 use crate::inflight::Holds;
+use crate::memory::PagedUse;
 use crate::request::{Data, Holder, Operation, WorkRequest, WriteList};
 use crate::support::unlikely;
 
@@ -53,7 +54,9 @@ impl Limits {
                 Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
                     return Err(too_short_for_a_device());
                 }
-                Holder::Device(region) => self.share(&mut holds, region, |region| region.kept().id())?,
+                Holder::Device(region) => {
+                    self.share(&mut holds, region, |region| region.kept().domain.id())?
+                }
                 _ => {}
             }
             len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
@@ -66,7 +69,10 @@ impl Limits {
                 return Err(no_fit("its buffer", work.remote.len(), len));
             }
             Operation::Read => len = work.remote.len(),
-            Operation::Atomic => len = self.admit_atomic(work, data.segment(0).address, len)?,
+            Operation::Atomic => {
+                len = self.admit_atomic(work, data.segment(0).address, len)?;
+                admit_paged(data, PagedUse::Atomic, &self.device)?;
+            }
             _ => {}
         }
         let most = if D::INLINE { self.inline } else { self.message };
@@ -81,6 +87,7 @@ impl Limits {
             if address.core.kept().id() != self.domain {
                 return Err(foreign("its address handle"));
             }
+            admit_paged(data, PagedUse::DatagramSend, &self.device)?;
             holds.address(&address.core);
         }
         if let Some(loan) = work.loan {
@@ -154,6 +161,13 @@ pub(crate) fn admit_receive<S: Data>(sink: &S, domain: usize, most_segments: usi
         _ => Err(Error::invalid(POST, "a receive cannot fill device memory")
             .with_help("let the peer write it, or use a read")),
     })
+}
+
+/// Checks that `device` can put any on-demand memory in `data` to this use.
+#[inline(always)]
+pub(crate) fn admit_paged<D: Data>(data: &D, used: PagedUse, device: &ContextCore) -> Result<()> {
+    let on_demand = (0..data.segments()).any(|index| data.segment(index).on_demand);
+    if on_demand { used.check(device, POST) } else { Ok(()) }
 }
 
 #[cold]

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::entry::Entry;
-use crate::error::Result;
+use crate::error::{Action, Error, Result};
 use crate::inflight::Holds;
 use crate::memory::{DomainCore, SinkKey};
 use crate::request::{Data, Holder, Operation, WorkRequest};
@@ -29,6 +29,9 @@ pub(crate) unsafe fn open_sink<D: Data>(
     }
     // A read has one segment there. Device memory cannot be registered in part, and has its own access.
     let sink = data.segment(0);
+    if matches!(sink.holder, Holder::Device(region) if !region.kept().peers_write) {
+        return Err(closed_to_the_answer());
+    }
     if let Holder::Owned(_) = sink.holder
         && let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(sink.address as usize))
     {
@@ -39,6 +42,12 @@ pub(crate) unsafe fn open_sink<D: Data>(
         holds.sink_key(key);
     }
     Ok(())
+}
+
+#[cold]
+fn closed_to_the_answer() -> Error {
+    Error::invalid(Action::Post, "on iWARP a read can fill device memory only if peers may write it")
+        .with_help("register it with `DeviceMemoryOptions::exposed(WriteOnly)`, or read into a `Buffer`")
 }
 
 /// `ibv_post_send` for Soft-iWARP.

@@ -8,7 +8,8 @@ use super::refusal::{poisoned, untaken};
 use crate::completion::Completion;
 use crate::error::{Action, Error, Rejected, Result};
 use crate::inflight::{Done, Ring};
-use crate::post::{Failure, admit_receive, post_receive};
+use crate::memory::PagedUse;
+use crate::post::{Failure, admit_paged, admit_receive, post_receive};
 use crate::request::{Operation, Receive, Sink, WorkRequest};
 use crate::sys::provider;
 
@@ -26,6 +27,12 @@ impl Inbound {
         &mut self,
         Receive { sink, tag }: Receive<S>,
     ) -> Result<(), Rejected<S::Returned>> {
+        let header = self.ring.next_header();
+        if header.is_some()
+            && let Err(error) = admit_paged(&sink, PagedUse::DatagramReceive, self.core.context())
+        {
+            return Err(Rejected::new(error, sink.returned()));
+        }
         let work = WorkRequest { operation: Operation::Receive, tag: Some(tag), ..WorkRequest::no_op() };
         let len = match admit_receive(&sink, self.core.domain().id(), self.segments) {
             Ok(len) if !self.ring.is_full() && self.ring.fits(&work, &sink) => len,
@@ -37,9 +44,7 @@ impl Inbound {
         // SAFETY: the sink was admitted, so it has few enough segments by the invariant. The queue pair is
         // live, and the ring takes the buffers below unless the post was refused.
         let posted = unsafe {
-            post_receive(id, self.ring.next_header(), &sink, len, |request, bad| {
-                provider::post_recv(pair, request, bad)
-            })
+            post_receive(id, header, &sink, len, |request, bad| provider::post_recv(pair, request, bad))
         };
         if let Err(Failure::Refused(_, code)) = posted {
             return Err(Rejected::new(self.core.refused_post(code), sink.returned()));

@@ -153,7 +153,8 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     /// and the rest are unknown.
     ///
     /// # Errors
-    /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written.
+    /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written. A reset
+    /// or a removal of the adapter is no error, and they come back.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn close(self) -> Result<Vec<Done>> {
         let mut results = Vec::new();

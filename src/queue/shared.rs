@@ -9,9 +9,9 @@ use crate::device::Features;
 use crate::device::quirks::post_error;
 use crate::error::{Action, Error, ErrorKind, Rejected, Result, at_most, one_to};
 use crate::inflight::{Done, Slab};
-use crate::memory::{Buffer, DomainCore, ProtectionDomain};
+use crate::memory::{Buffer, DomainCore, PagedUse, ProtectionDomain};
 use crate::parent::{Borrowed, Parent};
-use crate::post::{Failure, admit_receive, post_receive};
+use crate::post::{Failure, admit_paged, admit_receive, post_receive};
 use crate::request::Receive;
 use crate::support::lock;
 use crate::sys::{self, Handle, provider};
@@ -131,6 +131,7 @@ impl<'pd> SharedReceiveQueue<'pd> {
             if slab.is_poisoned() {
                 return Err(poisoned());
             }
+            admit_paged(&buffer, PagedUse::SharedReceive, core.domain().context())?;
             let vacancy = slab.vacancy()?.ok_or_else(|| core.full.clone())?;
             one_to(Action::Post, "the buffer's capacity", len, len)?;
             Ok((vacancy, len))

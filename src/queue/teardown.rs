@@ -53,6 +53,14 @@ impl Teardown {
         sys::check(unsafe { self.verbs.ibv_modify_qp(self.pair, &mut attributes, sys::IBV_QP_STATE as i32) })
     }
 
+    /// As [`stop`](Self::stop). Tells whether it carries out no more requests, which a reset ensures too.
+    fn halt(&self) -> bool {
+        // SAFETY: the queue pair is live by the invariant, and so is its context.
+        self.stop()
+            .err()
+            .is_none_or(|error| unsafe { sys::was_reset(self.verbs, (*self.pair).context, &error) })
+    }
+
     pub(super) fn has_joined(&self, group: Gid, lid: u16) -> bool {
         lock(&self.groups).contains(&(group, lid))
     }
@@ -99,7 +107,7 @@ impl Teardown {
 }
 
 impl Drop for Teardown {
-    // If a step fails, so does the destroy that follows, and everything leaks.
+    // If a step fails, so does the destroy that follows, and everything leaks unless the adapter was reset.
     fn drop(&mut self) {
         let groups = lock(&self.groups).clone();
         for (group, lid) in groups {
@@ -116,7 +124,7 @@ impl Drop for Teardown {
         // A queue pair cannot be destroyed while a window is bound to it. Stop it first, so that no bind
         // is under way when the windows go.
         let loans: Vec<_> = lock(&self.loans).iter().filter_map(|loan| loan.core.upgrade()).collect();
-        if !loans.is_empty() && self.stop().is_ok() {
+        if !loans.is_empty() && self.halt() {
             loans.iter().for_each(|loan| drop(loan.end()));
         }
     }

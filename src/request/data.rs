@@ -33,6 +33,7 @@ pub struct Segment<'a> {
     pub(crate) len: usize,
     pub(crate) capacity: usize,
     pub(crate) local_key: u32,
+    pub(crate) on_demand: bool,
     pub(crate) holder: Holder<'a>,
 }
 
@@ -82,7 +83,8 @@ impl Data for Buffer {
     #[inline(always)]
     fn segment(&self, _: usize) -> Segment<'_> {
         let (address, local_key, holder) = (self.address(), self.local_key(), Holder::Owned(self.domain()));
-        Segment { address, len: self.len(), capacity: self.capacity(), local_key, holder }
+        let on_demand = self.is_on_demand();
+        Segment { address, len: self.len(), capacity: self.capacity(), local_key, on_demand, holder }
     }
 
     #[inline(always)]
@@ -118,7 +120,8 @@ macro_rules! borrowed {
             fn segment(&self, _: usize) -> Segment<'_> {
                 let $this = *self;
                 let (address, len, local_key, holder) = $segment;
-                Segment { address, len, capacity: len, local_key, holder }
+                let on_demand = matches!(holder, Holder::Frozen(buffer) if buffer.is_on_demand());
+                Segment { address, len, capacity: len, local_key, on_demand, holder }
             }
 
             #[inline(always)]

@@ -90,8 +90,9 @@ impl State {
 
     pub(super) fn destroy_channel(&mut self, id: Id) -> Answer {
         // It is only a descriptor, which closes on a device that is gone, too.
-        if !self.node_of(id).unplugged {
-            self.begin_destroy(id, Call::Destroy)?;
+        match self.node_of(id).unplugged {
+            true => self.discard_under(id),
+            false => self.begin_destroy(id, Call::Destroy)?,
         }
         self.remove_object(id);
         self.channels.remove(id);

@@ -26,8 +26,9 @@ impl State {
 
     pub(super) fn close_context(&mut self, id: Id) -> Answer {
         // Closing works on a device that is gone, too.
-        if !self.node_of(id).unplugged {
-            self.begin_destroy(id, Call::Destroy)?;
+        match self.node_of(id).unplugged {
+            true => self.discard_under(id),
+            false => self.begin_destroy(id, Call::Destroy)?,
         }
         self.remove_object(id);
         self.contexts.remove(id);

@@ -3,6 +3,7 @@
 
 use super::Answer;
 use super::network::State;
+use super::objects::Id;
 use crate::sys;
 
 /// A call on an adapter, for [`Node::fail_next`](crate::sim::Node::fail_next).
@@ -64,7 +65,7 @@ impl State {
     }
 
     /// Fails if the adapter of an object is gone.
-    pub(super) fn check_present(&self, id: super::objects::Id) -> Answer {
+    pub(super) fn check_present(&self, id: Id) -> Answer {
         if self.node_of(id).unplugged { Err(libc::EIO) } else { Ok(()) }
     }
 
@@ -98,6 +99,26 @@ impl State {
         }
         self.end_ids(node, false);
         self.changed = true;
+    }
+
+    /// Forgets the objects that are left under `parent`, a channel or a context of an adapter that is gone.
+    pub(super) fn discard_under(&mut self, parent: Id) {
+        for id in self.children_of(parent) {
+            // It may have gone with another of its parents.
+            if self.objects.get(id).is_none() {
+                continue;
+            }
+            self.discard_under(id);
+            if self.pairs.get(id).is_some() {
+                self.forget_pair(id);
+            }
+            self.remove_object(id);
+            self.regions.remove(id);
+            self.windows.remove(id);
+            self.completion_queues.remove(id);
+            self.shared_queues.remove(id);
+            self.routes.remove(id);
+        }
     }
 
     /// Does what the kernel does when the node's programs are killed.

@@ -25,8 +25,8 @@ impl Grant {
     }
 }
 
-/// Invariant: until the region is removed, its bytes at `memory` can be read, and written if it has local
-/// write access. That is the condition of `ibv_reg_mr`.
+/// Invariant: until the region is removed or its adapter unplugged, its bytes at `memory` can be read, and
+/// written if it has local write access. That is the condition of `ibv_reg_mr`.
 pub(super) struct Region {
     pub(super) domain: Id,
     pub(super) grant: Grant,

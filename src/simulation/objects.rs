@@ -159,6 +159,10 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn children_of(&self, parent: Id) -> Vec<Id> {
+        self.objects.ids(|_, object| object.parents.contains(&parent))
+    }
+
     /// The node of an object.
     pub(super) fn node_of(&self, id: Id) -> &super::node::Node {
         &self.nodes[self.objects[id].node]

@@ -279,16 +279,21 @@ impl State {
         if is_bound || !self.pairs[id].groups.is_empty() {
             return Err(libc::EBUSY);
         }
+        self.forget_pair(id);
+        self.remove_object(id);
+        Ok(())
+    }
+
+    /// Removes all of a queue pair but its entry in `objects`.
+    pub(super) fn forget_pair(&mut self, id: Id) {
         self.end_stream(id);
         self.set_deadline(id, None);
         self.waiting.retain(|&other| other != id);
         for queue in [self.pairs[id].send_queue, self.pairs[id].receive_queue] {
             self.purge(queue, id);
         }
-        self.remove_object(id);
         self.pairs.remove(id);
         self.changed = true;
-        Ok(())
     }
 
     pub(super) fn make_shared_queue(&mut self, domain: Id, capacity: Capacity) -> Answer<Id> {

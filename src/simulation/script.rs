@@ -29,6 +29,8 @@ pub struct Script {
     pub slow_flush: bool,
     /// Whether a queue pair cannot be stopped.
     pub refuses_stop: bool,
+    /// The `IBV_ODP_SUPPORT_*` operations that the adapter lacks: for connections, and for datagrams.
+    pub unpaged: [u32; 2],
     /// The key of every new window.
     pub window_key: Option<u32>,
     /// How often events are read until a stopped queue pair flushes one more shared receive, and says that it
@@ -211,7 +213,7 @@ impl State {
 
     /// Comes before object `id` is destroyed, and passes on whether that may `begin`.
     pub(super) fn watch_destroy(&mut self, id: Id, begin: Answer) -> Answer {
-        let Some(script) = &self.script else { return begin };
+        let Some(script) = self.script.as_ref().filter(|_| !self.node_of(id).unplugged) else { return begin };
         let queues = self.pairs.iter().flat_map(|(_, pair)| [&pair.sends, &pair.receives]);
         let queues = queues.chain(self.shared_queues.iter().map(|(_, shared)| &shared.receives));
         let entries = self.completion_queues.iter().flat_map(|(_, queue)| &queue.entries);

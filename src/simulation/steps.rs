@@ -18,6 +18,8 @@ pub struct Seen {
     pub remote_key: u32,
     /// Its immediate data, or 0.
     pub word: u32,
+    /// For a bind, the access flags of the region under the window.
+    pub bound_over: Option<u32>,
     data: Vec<u8>,
 }
 
@@ -57,10 +59,19 @@ impl State {
         if status != IBV_WC_SUCCESS {
             self.stop(id);
         }
+        let region = work.bind.and_then(|(_, binding)| self.regions.get(binding.region));
+        let bound_over = region.map(|region| region.grant.access);
         let word = if work.has_immediate() { u32::from_be(work.word) } else { 0 };
         Some((
             status,
-            Seen { opcode: work.opcode, flags: work.flags, remote_key: work.remote_key, word, data },
+            Seen {
+                opcode: work.opcode,
+                flags: work.flags,
+                remote_key: work.remote_key,
+                word,
+                bound_over,
+                data,
+            },
         ))
     }
 
@@ -104,7 +115,8 @@ impl State {
 
     /// The addresses of each region in the process's own memory, and whether the adapter may write there.
     pub(crate) fn registered_memory(&self) -> Vec<(Range<usize>, bool)> {
-        let own = self.regions.iter().filter(|(_, region)| region.memory != 0);
+        let own =
+            self.regions.iter().filter(|&(id, region)| region.memory != 0 && !self.node_of(id).unplugged);
         own.map(|(_, &Region { memory, grant, .. })| {
             (memory..memory + grant.len as usize, grant.access & IBV_ACCESS_LOCAL_WRITE != 0)
         })

@@ -12,6 +12,7 @@ mod handle;
 mod limit;
 mod mapping;
 pub(crate) mod provider;
+mod reset;
 mod result;
 mod system;
 mod table;
@@ -39,6 +40,7 @@ pub(crate) use descriptor::{any_of, event_counter, retry_when_readable, set_nonb
 pub(crate) use handle::Handle;
 pub(crate) use limit::raise_memlock_limit;
 pub(crate) use mapping::Mapping;
+pub(crate) use reset::was_reset;
 #[cfg(feature = "sim")]
 pub(crate) use result::set_errno;
 pub(crate) use result::{check, check_ready, create, text};

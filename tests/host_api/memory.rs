@@ -255,3 +255,40 @@ mod access {
     use crate::*;
     fn supertraits(it: impl Access) -> impl Copy + Send + Sync + 'static { it }
 }
+
+mod ordering {
+    use crate::*;
+    fn option(it: MemoryOptions, relaxed: bool) -> MemoryOptions { it.relaxed_ordering(relaxed) }
+    fn buffer<'pd, 'ctx>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>, capacity: usize, options: &MemoryOptions)
+        -> Result<Buffer> {
+        Buffer::with_options(domain, capacity, options)
+    }
+    fn region<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, options: &MemoryOptions)
+        -> Result<MemoryRegion<'pd>, Rejected<T>> {
+        MemoryRegion::from_owner_with(domain, owner, options)
+    }
+    fn frozen<'pd, 'ctx, T: AsRef<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, options: &MemoryOptions)
+        -> Result<Frozen, Rejected<T>> {
+        Frozen::from_owner_with(domain, owner, options)
+    }
+}
+
+mod device_memory_options {
+    use crate::*;
+    fn new() -> DeviceMemoryOptions { DeviceMemoryOptions::new() }
+    fn exposed<A: Access>(it: DeviceMemoryOptions, access: A) -> DeviceMemoryOptions { it.exposed(access) }
+    fn relaxed_ordering(it: DeviceMemoryOptions, relaxed: bool) -> DeviceMemoryOptions { it.relaxed_ordering(relaxed) }
+    fn with_options<'pd, 'ctx>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>, fd: impl AsFd, offset: u64,
+        len: usize, options: &DeviceMemoryOptions)
+        -> Result<DeviceMemory> {
+        DeviceMemory::with_options(domain, fd, offset, len, options)
+    }
+    unsafe fn from_address<'pd, 'ctx, T: Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, address: u64, len: usize, options: &DeviceMemoryOptions)
+        -> Result<DeviceMemory, Rejected<T>> {
+        unsafe { DeviceMemory::from_address(domain, owner, address, len, options) }
+    }
+    fn traits(it: DeviceMemoryOptions) -> impl Clone + Debug + Default + Send + Sync + Unpin { it }
+}

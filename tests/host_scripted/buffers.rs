@@ -88,7 +88,10 @@ fn exposed_memory_gives_no_reference_past_its_end() {
 fn memory_exposed_for_reading_cannot_be_written_by_the_adapter() {
     scripted(|| {
         let _exposed = Rig::new().holding(b"four").expose(ReadOnly).unwrap();
-        assert_eq!(get("last_access"), sys::IBV_ACCESS_REMOTE_READ.into());
+        assert_eq!(
+            get("last_access"),
+            (sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING).into()
+        );
     });
 }
 

@@ -1,6 +1,7 @@
 //! Features that Soft-RoCE lacks, and devices that lack what it has.
 
 use std::fs::File;
+use std::sync::Arc;
 
 use safe_rdma::*;
 
@@ -128,6 +129,32 @@ fn device_memory_is_never_touched_by_the_processor_and_outlives_its_requests() {
         set("dma_buf", 0);
         assert_eq!(DeviceMemory::new(&rig.domain, &fd, 0, 8).unwrap_err().kind(), ErrorKind::Unsupported);
     });
+}
+
+/// The heap stands in for a GPU.
+#[test]
+fn the_owner_of_memory_at_an_address_lives_until_the_adapter_lets_go() {
+    for refused in [false, true] {
+        with_promised_leaks(|| {
+            let (rig, bytes) = (Rig::new(), Arc::new([7u8; 100]));
+            let (mut qp, adapter) = rig.pair(PostingPath::Classic);
+            let (address, options) = (bytes.as_ptr().expose_provenance() as u64, DeviceMemoryOptions::new());
+            // SAFETY: the owner keeps the bytes, and the only request reads them.
+            let register =
+                |owner| unsafe { DeviceMemory::from_address(&rig.domain, owner, address, 100, &options) };
+            device().node.fail_next(sim::Call::Register, libc::EFAULT);
+            let refusal = register(Arc::clone(&bytes)).unwrap_err();
+            assert!(refusal.to_string().contains("nvidia_peermem is not loaded"), "{refusal}");
+
+            let memory = register(refusal.into_inner().unwrap()).unwrap();
+            assert!(memory.remote().is_none());
+            qp.post(Write::new(memory.range(..8).unwrap(), remote(8)).tag(1)).unwrap();
+            drop(memory);
+            assert_eq!((adapter.run()[0].data(), Arc::strong_count(&bytes)), (&[7; 8][..], 2));
+            set("destroy_countdown", if refused { 0 } else { -1 });
+            assert_eq!((rig.reap(&mut qp).len(), Arc::strong_count(&bytes)), (1, 1 + usize::from(refused)));
+        });
+    }
 }
 
 #[test]

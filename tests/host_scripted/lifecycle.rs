@@ -67,8 +67,8 @@ fn a_failed_creation_is_an_error_that_leaves_nothing_behind() {
             }
         });
         if !reached {
-            // Only the extended queue pair has another way.
-            assert_eq!((failures, call > 20), (call - 1, true));
+            // Only the extended queue pair and the loan's strict region have another way.
+            assert_eq!((failures, call > 20), (call - 2, true));
             break;
         }
     }

@@ -82,7 +82,8 @@ fn a_queue_pair_that_goes_stops_and_then_ends_all_its_loans() {
         let loans = [(); 6].map(|()| qp.lend(rig.holding(b"lent"), ReadWrite).unwrap());
         loans.iter().for_each(|loan| qp.post(Bind::new(loan)).unwrap());
         drop(qp);
-        assert_eq!(get("objects"), objects);
+        // The pool keeps its strict region.
+        assert_eq!(get("objects"), objects + 1);
         loans.into_iter().for_each(|loan| assert_eq!(&loan.revoke().unwrap()[..], b"lent"));
     });
 }
@@ -97,7 +98,8 @@ fn a_queue_pair_that_cannot_be_stopped_ends_no_loan() {
         qp.post(Bind::new(&loan)).unwrap();
         set("refuses_stop", 1);
         drop(qp);
-        assert_eq!(get("objects"), objects + 1);
+        // The window, and the pool's strict region.
+        assert_eq!(get("objects"), objects + 2);
     });
 }
 

@@ -83,6 +83,8 @@ pub fn set(name: &str, value: impl Into<i64>) {
     match name {
         "create_countdown" => device.script(|script| script.creations_left = countdown),
         "destroy_countdown" => device.script(|script| script.destructions_left = countdown),
+        "unpaged" => device.script(|script| script.unpaged[0] = value as u32),
+        "unpaged_datagrams" => device.script(|script| script.unpaged[1] = value as u32),
         "slow_flush" => device.script(|script| script.slow_flush = on),
         "refuses_stop" => device.script(|script| script.refuses_stop = on),
         "window_key" => device.script(|script| script.window_key = Some(value as u32)),
@@ -118,6 +120,7 @@ fn set_in_profile(profile: &mut Profile, name: &str, value: i64) {
         "stamps_hide_lid" => profile.timestamps_hide_lid = on,
         "keeps_completions" => profile.keeps_completions = on,
         "ethernet" => profile.protocol = if on { Protocol::Roce } else { Protocol::InfiniBand },
+        "iwarp" => profile.protocol = if on { Protocol::Iwarp } else { Protocol::InfiniBand },
         "mtu" => profile.mtu = 128 << value,
         "needs_grh" => profile.needs_global_route = on,
         "longest" => profile.longest_message = value as u32,

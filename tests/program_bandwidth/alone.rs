@@ -28,7 +28,7 @@ fn every_way_of_posting_delivers_the_bytes() {
         ("-s 1 -n 1", 1, 1, 1),
         ("-s 2 -n 301", 2, 301, 100),
         ("-s 2 -n 301 -N -Q 7 -t 7", 2, 301, 7),
-        ("-s 64k -n 9 -t 4 -N", 65536, 9, 1),
+        ("-s 64k -n 9 -t 4 -N --disable_pcie_relaxed", 65536, 9, 1),
         ("-s 8KiB -n 10 -q 4 -b", 8192, 40, 10),
         (&format!("-s {inline} -I {inline} -n 96 -l 32"), inline, 96, 32),
         (&format!("-s {} -I {inline} -n 96 -l 12 -Q 3 -q 2 -N", inline + 1), inline + 1, 192, 3),

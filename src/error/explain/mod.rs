@@ -14,7 +14,7 @@ use std::io;
 use super::Error;
 use crate::host::Host;
 pub(crate) use devices::{node, open, port_down, removed, unlisted};
-pub(crate) use resources::{allocation, call, registration};
+pub(crate) use resources::{allocation, call, huge_pages, peer_memory, registration};
 
 /// The device list is empty, or could not be had.
 pub(crate) fn no_devices(host: &Host, error: Option<&io::Error>) -> Error {

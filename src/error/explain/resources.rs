@@ -25,6 +25,50 @@ pub(crate) fn allocation(host: &Host, len: usize, error: &io::Error) -> Error {
     mappings(&host.process(), &operation).unwrap_or_else(unproved).with_errno(error.raw_os_error())
 }
 
+/// Mapping `len` bytes in `pages` huge pages of 2 MiB failed.
+pub(crate) fn huge_pages(host: &Host, len: usize, pages: usize, error: &io::Error) -> Error {
+    let operation = format!("allocate {} of huge pages", Bytes(len as u64));
+    let explained = match error.raw_os_error() {
+        Some(libc::ENOMEM) => {
+            // The sysctl reserves pages of the default size, which may be 1 GiB, or 512 MiB on Arm.
+            let how = match host.default_huge_page() {
+                Some(size) if size == 2 << 20 => "with `sysctl vm.nr_hugepages`",
+                _ => "in /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
+            };
+            let cause = format!("fewer than {pages} pages of 2 MiB are free");
+            Error::new(ErrorKind::OutOfResources, operation, cause)
+                .with_help(format!("reserve {pages} more {how}"))
+        }
+        Some(libc::EINVAL | libc::ENOSYS) => {
+            Error::new(ErrorKind::Unsupported, operation, "the kernel has no huge pages of 2 MiB")
+                .with_help("leave `huge_pages` off")
+        }
+        _ => Error::os(operation, error),
+    };
+    explained.with_errno(error.raw_os_error())
+}
+
+/// Registering the `len` bytes of another device at `address` failed.
+pub(crate) fn peer_memory(host: &Host, device: &str, address: u64, len: usize, error: &io::Error) -> Error {
+    if error.raw_os_error() != Some(libc::EFAULT) {
+        let start = address as usize;
+        return registration(host, device, start..start.saturating_add(len), true, error);
+    }
+    let operation = format!("register {} of device memory at {address:#x}", Bytes(len as u64));
+    let explained = if host.has_peer_memory() {
+        let cause = "the kernel cannot pin it; probably it is not within one allocation of a GPU";
+        Error::new(ErrorKind::InvalidInput, operation, cause)
+            .with_help(format!("managed memory cannot be pinned; {KERNEL_LOG}"))
+    } else {
+        let cause = "the kernel cannot pin it, and the module nvidia_peermem is not loaded";
+        Error::new(ErrorKind::Unsupported, operation, cause).with_help(
+            "run `sudo modprobe nvidia_peermem` on the host (it needs the vendor's OFED), or register a \
+             dma-buf with `DeviceMemory::new`",
+        )
+    };
+    explained.with_errno(error.raw_os_error())
+}
+
 pub(crate) fn registration(
     host: &Host,
     device: &str,

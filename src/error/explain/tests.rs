@@ -221,3 +221,32 @@ fn eio_means_removed_only_if_the_device_is_gone() {
     says(&gone.register(1, libc::EIO), DeviceGone, &["mlx5_0 has been removed"]);
     assert_eq!(Machine::new().without("sys").register(1, libc::EIO).kind(), Other);
 }
+
+#[test]
+fn the_advice_on_huge_pages_fits_their_default_size() {
+    let advice = |kib: u32, errno| {
+        let machine =
+            Machine::new().with("proc/meminfo", &format!("MemTotal: 9 kB\nHugepagesize:  {kib} kB"));
+        resources::huge_pages(&machine.host(), 5 << 20, 3, &os(errno))
+    };
+    says(&advice(2048, libc::ENOMEM), OutOfResources, &["reserve 3 more with `sysctl vm.nr_hugepages`"]);
+    for kib in [512 << 10, 1 << 20] {
+        says(
+            &advice(kib, libc::ENOMEM),
+            OutOfResources,
+            &["3 more in /sys/kernel/mm/hugepages/hugepages-2048kB/"],
+        );
+    }
+    says(&advice(16 << 10, libc::EINVAL), Unsupported, &["no huge pages of 2 MiB"]);
+}
+
+#[test]
+fn the_module_for_gpu_memory_is_blamed_only_if_it_is_missing() {
+    let register = |machine: Machine, errno| {
+        resources::peer_memory(&machine.host(), "mlx5_0", 1 << 40, 16 << 20, &os(errno))
+    };
+    says(&register(Machine::new(), libc::EFAULT), Unsupported, &["modprobe nvidia_peermem"]);
+    let loaded = Machine::new().with("sys/module/nvidia_peermem/initstate", "live");
+    says(&register(loaded, libc::EFAULT), InvalidInput, &["one allocation of a GPU"]);
+    assert_eq!(register(Machine::new(), libc::ENOMEM).kind(), MemoryLock);
+}

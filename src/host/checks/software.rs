@@ -185,7 +185,7 @@ fn check_peer_memory(checker: &mut Checker) {
             .adapters
             .iter()
             .any(|adapter| matches!(adapter.provider, Some("mlx4" | "mlx5" | "bnxt_re")))
-        || ["nvidia_peermem", "nv_peer_mem"].iter().any(|module| checker.loaded(module))
+        || crate::host::PEER_MEMORY_MODULES.iter().any(|module| checker.loaded(module))
     {
         return;
     }

@@ -19,7 +19,8 @@ impl QueuePair<'_> {
     #[doc(alias = "ibv_alloc_mw")]
     pub fn lend<A: Access>(&mut self, buffer: Buffer, access: A) -> Result<Loan, Rejected<Buffer>> {
         let pair = &self.send.inner.core;
-        if let Err(error) = buffer.check_filled(LEND) {
+        let paging = || buffer.check_paging(A::REMOTE).map_err(|error| error.with_operation(LEND));
+        if let Err(error) = buffer.check_filled(LEND).and_then(|()| paging()) {
             return Err(Rejected::new(error, buffer));
         }
         if buffer.domain() != pair.domain().id() {
@@ -38,7 +39,7 @@ impl QueuePair<'_> {
         let (address, len) = (buffer.address(), buffer.len());
         let enclose = buffer.has_neighbours() && !pair.context().quirks.sound_windows;
         // SAFETY: the window is new, or `reclaim` has detached its buffer.
-        let attached = unsafe { core.attach(buffer, enclose) }?;
+        let attached = unsafe { core.attach(buffer, A::REMOTE, enclose) }?;
         let receives = &self.receive.inner.ring;
         let (key, first_receive) = self.windows.next_key(attached.last_key, receives.next_id());
         // A receive that has been handed in already is older than this loan, whatever key it names.

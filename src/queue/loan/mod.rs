@@ -25,7 +25,8 @@ use crate::sys;
 /// 4. [`QueuePair::reclaim`](super::QueuePair::reclaim) takes that request's `Done` as proof and gives
 ///    the buffer back.
 ///
-/// With a memory window none of this takes a system call. Where the adapter has none, and for more
+/// With a memory window none of this takes a system call, but for the first loan of a region
+/// [that a peer may write](crate::MemoryOptions::relaxed_ordering). Where the adapter has none, and for more
 /// than 2 GiB, the buffer is registered instead. The same steps work, except that the peer cannot end it and
 /// that every queue pair of the domain can use the key. [`is_window`](Self::is_window) tells which.
 ///

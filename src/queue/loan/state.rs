@@ -58,18 +58,12 @@ enum LoanState {
 /// The buffer under a window.
 enum WindowBuffer {
     Plain(Buffer),
-    /// In a region of exactly its bytes, for an adapter that does not check a window's bounds.
+    /// In a region of exactly its bytes: the adapter does not check a window's bounds, or no other region
+    /// has the right ordering.
     Enclosed(Handle<sys::ibv_mr, Buffer>),
 }
 
 impl WindowBuffer {
-    fn region(&self) -> *mut sys::ibv_mr {
-        match self {
-            Self::Plain(buffer) => buffer.as_raw(),
-            Self::Enclosed(region) => region.raw(),
-        }
-    }
-
     fn into_buffer(self) -> Result<Buffer, (Handle<sys::ibv_mr, Buffer>, io::Error)> {
         match self {
             Self::Plain(buffer) => Ok(buffer),
@@ -115,19 +109,26 @@ impl LoanCore {
         Self { queue_pair, state: Mutex::new(state), requests: Arc::default() }
     }
 
-    /// Starts a new loan of `buffer` on this window. With `enclose`, it gets a region of its own first.
+    /// Starts a new loan of `buffer` on this window, for `access`. With `enclose`, it gets a region of its own.
     ///
     /// # Safety
     /// The window is idle: new, or its last buffer was [detached](Self::detach).
-    pub(super) unsafe fn attach(&self, buffer: Buffer, enclose: bool) -> Result<Attached, Rejected<Buffer>> {
+    pub(super) unsafe fn attach(
+        &self,
+        buffer: Buffer,
+        access: u32,
+        enclose: bool,
+    ) -> Result<Attached, Rejected<Buffer>> {
         let mut state = lock(&self.state);
         *lock(&self.requests) = LoanRequests::default();
         let LoanState::Window(window) = &mut *state else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
-        let buffer =
-            if enclose { WindowBuffer::Enclosed(buffer.enclose()?) } else { WindowBuffer::Plain(buffer) };
-        let region = buffer.region();
+        let shared = if enclose { None } else { buffer.registration().region_for_window(access) };
+        let (region, buffer) = match shared {
+            Some(region) => (region, WindowBuffer::Plain(buffer)),
+            None => buffer.enclose(access).map(|own| (own.raw(), WindowBuffer::Enclosed(own)))?,
+        };
         // SAFETY: an idle window has no buffer, so nothing is taken out. It is live, and only its own
         // queue pair changes its key.
         unsafe {

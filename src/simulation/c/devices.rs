@@ -117,6 +117,9 @@ pub(super) unsafe extern "C" fn ibv_query_device_ex(
     _: *const ibv_query_device_ex_input,
     out: *mut ibv_device_attr_ex,
 ) -> c_int {
+    // SAFETY: the C contract.
+    let unpaged = unsafe { owner(context) }.with(|state, _| state.scripted(|script| script.unpaged));
+    let [unpaged, unpaged_datagrams] = unpaged.unwrap_or_default();
     let describe = |node: &Node| {
         let (profile, mut all) = (&node.profile, ibv_device_attr_ex::default());
         let basic = &mut all.orig_attr;
@@ -135,7 +138,13 @@ pub(super) unsafe extern "C" fn ibv_query_device_ex(
         basic.max_mcast_grp = if profile.multicast { PLENTY } else { 0 };
         basic.device_cap_flags =
             if profile.windows == Windows::Absent { 0 } else { IBV_DEVICE_MEM_WINDOW_TYPE_2B };
-        all.odp_caps.general_caps = if profile.on_demand_paging { IBV_ODP_SUPPORT.into() } else { 0 };
+        if profile.on_demand_paging {
+            // As the mlx5 driver reports them: every operation of a connection, and sends of datagrams.
+            let (paging, every) = (&mut all.odp_caps, IBV_ODP_SUPPORT_SRQ_RECV * 2 - 1);
+            paging.general_caps = IBV_ODP_SUPPORT.into();
+            paging.per_transport_caps.rc_odp_caps = every & !unpaged;
+            paging.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND & !unpaged_datagrams;
+        }
         if profile.timestamps {
             (all.completion_timestamp_mask, all.hca_core_clock) = (u64::MAX, CLOCK_KHZ);
         }

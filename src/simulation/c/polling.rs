@@ -34,7 +34,24 @@ pub(super) unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_contex
 
 pub(super) unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
     // SAFETY: the C contract.
-    unsafe { destroy(channel, State::destroy_channel) }
+    unsafe {
+        // libibverbs goes on counting a queue whose destroy a reset has failed.
+        if (*channel).refcnt != 0 && owner(channel).with(|state, id| state.node_of(id).unplugged) {
+            return libc::EBUSY;
+        }
+        destroy(channel, State::destroy_channel)
+    }
+}
+
+/// Changes the number of queues that use `channel`.
+///
+/// # Safety
+/// `channel` is live, or null.
+unsafe fn count_queues(channel: *mut ibv_comp_channel, change: c_int) {
+    if !channel.is_null() {
+        // SAFETY: the caller's promise. The fabric is locked meanwhile.
+        unsafe { owner(channel).with(|_, _| (*channel).refcnt += change) };
+    }
 }
 
 pub(super) unsafe extern "C" fn ibv_get_cq_event(
@@ -115,10 +132,13 @@ pub(super) unsafe extern "C" fn ibv_create_cq_ex(
         read_dlid_path_bits if has(IBV_WC_EX_WITH_DLID_PATH_BITS) => u8, |(entry, _)| entry.dlid_path_bits;
         read_completion_ts if timestamps => u64, |(_, time)| time;
     }
-    parent.create(|state, context| {
+    let made: *mut ibv_cq_ex = parent.create(|state, context| {
         state.scripted(|_| script::wrap_queue(&mut raw));
         Ok((state.make_completion_queue(context, wanted.cqe, channel, timestamps)?, raw, Current::default()))
-    })
+    });
+    // SAFETY: the C contract.
+    unsafe { count_queues(wanted.channel, (!made.is_null()).into()) };
+    made
 }
 
 fn immediate(entry: &ibv_wc) -> u32 {
@@ -133,7 +153,12 @@ pub(super) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, size: c_int) -> c
 
 pub(super) unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     // SAFETY: the C contract.
-    unsafe { destroy(cq, State::destroy_completion_queue) }
+    unsafe {
+        let channel = (*cq).channel;
+        let errno = destroy(cq, State::destroy_completion_queue);
+        count_queues(channel, -c_int::from(errno == 0));
+        errno
+    }
 }
 
 pub(super) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
