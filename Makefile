@@ -3,6 +3,8 @@
 # make test-all    the same, but fails if there is one that it cannot
 # make test-sim    only those on the simulated adapters, which need nothing but Rust
 # make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
+# make test-iwarp  connections and the programs on Soft-iWARP, in the guest; not part of make test
+# make test-adapter DEVICE=mlx5_0 ADDRESS=10.20.0.1   the tests that change nothing, on your adapter; writes REPORT
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
 # make instructions   fails if a write takes over 3% more instructions; ARGS=--record accepts a change
@@ -13,7 +15,9 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 FEATURES := tokio,serde,tracing,sim
 TEST := $(CARGO) test --workspace --features $(FEATURES)
 # The suites that run on every fabric.
-PORTABLE := verbs connections program_hello program_bandwidth program_pingpong
+PROGRAMS := program_hello program_bandwidth program_pingpong program_store
+PORTABLE := verbs connections $(PROGRAMS)
+REPORT ?= adapter-report.txt
 # The suites that need no device. .ci/run builds host_loading with a feature of its own.
 HOST_ONLY := $(filter-out host_loading,$(basename $(notdir $(wildcard tests/host_*))))
 BUILD_WRITE_BW := $(CARGO) build --release -p bandwidth --example write_bw
@@ -22,7 +26,7 @@ ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test test-all test-sim test-connectx test-guest test-host test-programs
+.PHONY: build test test-all test-sim test-connectx test-guest test-iwarp test-adapter test-host test-programs
 .PHONY: bandwidth bandwidth-real bandwidth-sim bench instructions check-install setup try-setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
@@ -40,14 +44,29 @@ test-all: setup
 test-sim:
 	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections
 	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband $(TEST) --test verbs --test connections
+	for profile in connectx connectx-infiniband connectx-infiniband-vf broadcom iwarp omni-path; do \
+		SAFE_RDMA_TEST_FABRIC=sim-$$profile $(TEST) --test program_store || exit; \
+	done
 
 test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
 	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
+	$(TEST) --test adapter_report
 
 # This includes the tests of test-host.
 test-guest: lab
 	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
+
+# The suite `verbs` connects by endpoint, which iWARP cannot.
+test-iwarp: lab test-programs
+	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) --test connections --test program_doctor $(PROGRAMS:%=--test %)
+
+# It installs nothing, so it does not depend on setup.
+test-adapter:
+	@[ -n '$(DEVICE)' ] && [ -n '$(ADDRESS)' ] || \
+		{ echo "usage: make test-adapter DEVICE=mlx5_0 ADDRESS=10.20.0.1 (the IPv4 address of its interface)" >&2; exit 2; }
+	@$(MAKE) --no-print-directory test-programs
+	@tools/adapter/run '$(DEVICE)' '$(ADDRESS)' '$(REPORT)' $(TEST) $(PORTABLE:%=--test %)
 
 test-host: test-programs
 	$(TEST) --lib --bins --test doctor $(HOST_ONLY:%=--test %)

@@ -26,11 +26,14 @@ fn it_is_the_program_of_the_readme() {
 
 #[test]
 fn it_greets_on_any_rdma_address() {
-    for address in
-        [near().ipv4.to_string(), far().ipv4.to_string(), far().host.clone(), near().ipv6.to_string()]
-    {
+    for address in [near().ipv4.to_string(), far().ipv4.to_string(), far().host.clone()] {
         greets(&address);
     }
+}
+
+#[test]
+fn it_greets_over_ipv6() {
+    greets(&near().ipv6.to_string());
 }
 
 mod in_guest {

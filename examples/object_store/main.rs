@@ -25,6 +25,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use client::Client;
 use common::{Failure, Result, cli};
+use store::whose_disk;
 
 /// An object store over RDMA. ADDR is host:port. A NAME is any 1 to 127 bytes of UTF-8, and an
 /// object has at most 64 GiB.
@@ -183,16 +184,6 @@ fn advance(bar: &ProgressBar, size: u64, offset: u64) {
             state.set_len(size);
             state.set_pos(offset);
         });
-    }
-}
-
-/// A transfer has a disk at each end, so an error about a full one says that it is `owner`'s.
-fn whose_disk(owner: &str, error: Failure) -> Failure {
-    match error.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-            format!("the {owner}'s disk is full: {error}").into()
-        }
-        _ => error,
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{error::Elapsed, sleep, timeout};
 
 use crate::common::Result;
-use crate::store::{Object, Store, Upload};
+use crate::store::{Object, Store, Upload, whose_disk};
 use crate::wire::{self, CHUNK, GREETING, MOST_OPEN, Reply, Request};
 
 /// How many requests of one connection are served at once, and so how many buffers it can use.
@@ -254,7 +254,7 @@ impl Session {
 }
 
 async fn disk<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    spawn_blocking(work).await?.map_err(|error| crate::whose_disk("server", error))
+    spawn_blocking(work).await?.map_err(|error| whose_disk("server", error))
 }
 
 /// Waits for an RDMA read or write. It holds a shared buffer and needs only the client's adapter, so

@@ -162,3 +162,13 @@ fn trailer(name: &str, size: u64) -> Vec<u8> {
 fn missing(error: io::Error) -> Failure {
     if error.kind() == ErrorKind::NotFound { "there is no such object".into() } else { error.into() }
 }
+
+/// A transfer has a disk at each end, so an error about a full one says that it is `owner`'s.
+pub fn whose_disk(owner: &str, error: Failure) -> Failure {
+    match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+            format!("the {owner}'s disk is full: {error}").into()
+        }
+        _ => error,
+    }
+}

@@ -1,11 +1,12 @@
 //! The fabric that the tests run on: its two adapters, their addresses, and how it differs from others.
 //!
 //! `SAFE_RDMA_TEST_FABRIC` names an entry of [`Fabric::named`], and `tools/runner` starts the test
-//! where that fabric is. `SAFE_RDMA_TEST_DEVICE` puts both ends on one device instead.
+//! where that fabric is. `SAFE_RDMA_TEST_DEVICE` puts both ends on one device instead. With
+//! `SAFE_RDMA_TEST_IPV4` too, that is any device, which `make test-adapter` describes in further variables.
 
 use std::any::Any;
 use std::env;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 
 use safe_rdma::{Context, Device, Features, GidEntry, GidType, LinkLayer, Port};
@@ -36,6 +37,8 @@ pub struct Node {
     /// Only tests in a module called `not_simulated` look it up, since the simulation has no names.
     pub host: String,
     pub ipv4: IpAddr,
+    /// A real adapter may have none. Then this is `ipv4` in its mapped form, and the tests with `ipv6`
+    /// in their names are left out.
     pub ipv6: IpAddr,
 }
 
@@ -65,6 +68,14 @@ impl Fabric {
         match name {
             "soft-roce" => in_guest("rxe", everywhere | Features::MULTICAST),
             "soft-iwarp" => in_guest("siw", Features::SHARED_RECEIVE_QUEUES),
+            "adapter" => Self {
+                near: Node::of_adapter(),
+                far: Node::of_adapter(),
+                objects: || format!("{} KiB pinned", guest::pinned_kib()),
+                cut_link: || panic!("no test cuts a real link: leave this one out"),
+                // `on_one_device` asks the device for the rest.
+                ..in_guest("", Features::empty())
+            },
             "connectx-roce" => connectx(LinkLayer::ETHERNET),
             "connectx-infiniband" => connectx(LinkLayer::INFINIBAND),
             #[cfg(feature = "sim")]
@@ -88,7 +99,7 @@ impl Fabric {
             | Features::ON_DEMAND_PAGING;
         let (link_layer, features) = match profile {
             "connectx" => (LinkLayer::ETHERNET, connectx),
-            "connectx-infiniband" => (LinkLayer::INFINIBAND, connectx),
+            "connectx-infiniband" | "connectx-infiniband-vf" => (LinkLayer::INFINIBAND, connectx),
             "broadcom" => (LinkLayer::ETHERNET, common),
             "iwarp" => (LinkLayer::ETHERNET, Features::SHARED_RECEIVE_QUEUES),
             "omni-path" => (LinkLayer::INFINIBAND, common | Features::MULTICAST),
@@ -123,7 +134,11 @@ impl Fabric {
         if self.link_layer == LinkLayer::INFINIBAND {
             return vec![nodes.map(|node| node.port().gids().unwrap()[0])];
         }
-        vec![nodes.map(|node| node.gid_of(node.ipv4)), nodes.map(|node| node.gid_of(node.ipv6))]
+        let mut pairs = vec![nodes.map(|node| node.gid_of(node.ipv4))];
+        if self.near.has_ipv6() {
+            pairs.push(nodes.map(|node| node.gid_of(node.ipv6)));
+        }
+        pairs
     }
 
     /// Drops every packet between the adapters, until the result is dropped.
@@ -143,6 +158,25 @@ impl Node {
             ipv4: [192, 0, 2, 1 + number].into(),
             ipv6: [0x2001, 0xdb8, 0, 0, 0, 0, 0, 1 + u16::from(number)].into(),
         }
+    }
+
+    /// The host's adapter. Its address serves as its name.
+    fn of_adapter() -> Self {
+        let needed =
+            |name| variable(name).unwrap_or_else(|| panic!("{name} is not set: use `make test-adapter`"));
+        let ipv4: Ipv4Addr = needed("SAFE_RDMA_TEST_IPV4").parse().unwrap();
+        Self {
+            device: needed("SAFE_RDMA_TEST_DEVICE"),
+            interface: needed("SAFE_RDMA_TEST_INTERFACE"),
+            host: ipv4.to_string(),
+            ipv4: ipv4.into(),
+            ipv6: variable("SAFE_RDMA_TEST_IPV6")
+                .map_or(ipv4.to_ipv6_mapped().into(), |ip| ip.parse().unwrap()),
+        }
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.ipv6.to_canonical().is_ipv6()
     }
 
     /// A new domain, in a context of its own.
@@ -172,10 +206,19 @@ impl Node {
     }
 }
 
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether a peer can be another process. The stand-in and the simulation give each its own adapters.
+pub fn joins_processes() -> bool {
+    variable("SAFE_RDMA_TEST_FABRIC").is_none_or(|name| name.starts_with("soft-"))
+}
+
 pub fn fabric() -> &'static Fabric {
     static CHOSEN: LazyLock<Fabric> = LazyLock::new(|| {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let fabric = Fabric::named(variable("SAFE_RDMA_TEST_FABRIC").as_deref().unwrap_or("soft-roce"));
+        let name = variable("SAFE_RDMA_TEST_IPV4").map(|_| "adapter".into()).or(variable("SAFE_RDMA_TEST_FABRIC"));
+        let fabric = Fabric::named(name.as_deref().unwrap_or("soft-roce"));
         match variable("SAFE_RDMA_TEST_DEVICE") {
             Some(device) => fabric.on_one_device(device),
             None => fabric,

@@ -16,6 +16,11 @@ pub fn is_guest() -> bool {
     env::var_os("RDMA_LAB_GUEST").is_some_and(|value| value == "1")
 }
 
+/// How often to do something, or how much of it: `usual`, but `emulated` in the guest, where all is slow.
+pub fn scaled<T>(usual: T, emulated: T) -> T {
+    if is_guest() { emulated } else { usual }
+}
+
 /// The first line of each test in a module called `in_guest`.
 #[track_caller]
 pub fn assert_guest() {

@@ -186,6 +186,12 @@ fn a_step_out_of_turn_is_an_error() {
     let listener = CmId::listening(server_address()).unwrap();
     let mut id = resolved(&listener);
     assert_eq!(id.establish(new_pair(&id).0).unwrap_err().into_inner().unwrap().len(), 4);
+}
+
+#[test]
+fn a_queue_pair_of_another_device_is_refused() {
+    let listener = CmId::listening(server_address()).unwrap();
+    let mut id = resolved(&listener);
     let other = if id.device_name().unwrap() == near().device { far() } else { near() };
     let foreign = QueuePair::builder(other.domain()).build().unwrap();
     says(

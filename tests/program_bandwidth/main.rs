@@ -7,3 +7,4 @@ mod alone;
 mod in_guest;
 mod peak;
 mod running;
+mod two_processes;

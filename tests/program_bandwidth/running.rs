@@ -13,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use crate::common::is_iwarp;
-use crate::common::{assert_guest, near};
+use crate::common::{assert_guest, far, joins_processes, near};
 
 /// Long enough for an emulated guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -59,7 +59,13 @@ pub struct Ended {
 pub fn start(line: &str) -> Running {
     let (folder, mut words) = (TempDir::new().unwrap(), line.split(' ').filter(|word| !word.is_empty()));
     let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(folder.path().join(name)).unwrap());
-    let child = Command::new(words.next().unwrap()).args(words).stdout(stdout).stderr(stderr).spawn();
+    let program = words.next().unwrap();
+    let mut command = Command::new(program);
+    // The device under test need not be the host's first. A later -d overrides this one.
+    if near().device == far().device && (program.ends_with("write_bw") || program.ends_with("pingpong")) {
+        command.args(["-d", &near().device]);
+    }
+    let child = command.args(words).stdout(stdout).stderr(stderr).spawn();
     let child = child.unwrap_or_else(|error| panic!("{line}: {error}; `cargo build --examples` builds ours"));
     Running { line: line.into(), child, folder }
 }
@@ -70,15 +76,20 @@ pub fn run(line: &str) -> Ended {
 
 /// Starts a server on a new port, and returns once it listens.
 pub fn serve(line: &str) -> (Running, u16) {
-    assert_guest();
+    assert!(joins_processes(), "this test belongs in `two_processes`");
     let port = port();
     let mut server = start(&format!("{line} -p {port}"));
     eventually(line, || {
         assert!(server.child.try_wait().unwrap().is_none(), "{line}: {}", server.output("stderr"));
+        if !line.starts_with("ib") {
+            return server.output("stderr").contains("Waiting for a client").then_some(());
+        }
+        // The C programs say nothing, or say it too early.
         let (table, marks) = if line.contains(" -R") || is_iwarp() {
             (run("rdma resource show cm_id").stdout, [format!(":{port} "), "LISTEN".into()])
         } else {
-            let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap());
+            let tables = ["tcp", "tcp6"]
+                .map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
             (tables.concat(), [format!(":{port:04X} "), " 0A ".into()])
         };
         table.lines().find(|row| marks.iter().all(|mark| row.contains(mark))).map(drop)

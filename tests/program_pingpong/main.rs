@@ -5,6 +5,7 @@ mod common;
 mod in_guest;
 #[path = "../program_bandwidth/running.rs"]
 mod running;
+mod two_processes;
 
 use running::*;
 use serde_json::Value;

@@ -2,24 +2,33 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use clap::Parser;
 use rustix::process::{Pid, Resource, Rlimit, Signal, geteuid, getrlimit, kill_process, prlimit, setrlimit};
+use safe_rdma::tokio::Listener;
 use tempfile::TempDir;
+use tokio::sync::oneshot;
 
 use crate::client::{Client, Session};
-use crate::common::Result;
-use crate::wire::{Reply, Request};
+use crate::common::{Result, cli};
+use crate::fabric::{assert_guest, is_guest, joins_processes, near};
+use crate::server;
+use crate::store::Store;
+use crate::wire::{self, Reply, Request};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A directory to work in. From the first call on, this process and its children are unprivileged.
+/// A directory to work in. In the guest, this process and its children are unprivileged from the first call on.
 pub fn workspace() -> TempDir {
     static ONCE: Once = Once::new();
+    if !is_guest() {
+        return TempDir::new().unwrap();
+    }
     ONCE.call_once(|| {
         setrlimit(Resource::Memlock, Rlimit { current: Some(8 << 20), maximum: Some(8 << 20) }).unwrap();
         if geteuid().is_root() {
@@ -35,10 +44,7 @@ pub fn workspace() -> TempDir {
 /// Runs `script`, which changes the guest, as root.
 #[track_caller]
 pub fn as_root(script: &str) {
-    assert!(
-        std::env::var("RDMA_LAB_GUEST").is_ok_and(|value| value == "1"),
-        "this test needs rdma-lab's guest"
-    );
+    assert_guest();
     let mut command = Command::new("sh");
     // SAFETY: the call touches no memory, and is safe after a fork.
     let become_root = || match unsafe { libc::setresuid(0, 0, 0) } {
@@ -53,46 +59,104 @@ pub fn as_root(script: &str) {
 pub struct Server {
     pub address: String,
     pub home: TempDir,
-    process: Child,
+    running: Running,
+}
+
+enum Running {
+    Process(Child),
+    /// It stops when the sender is dropped.
+    Thread(Option<(oneshot::Sender<()>, thread::JoinHandle<()>)>),
+}
+
+/// Any free port of the adapter that servers use.
+pub fn any_port() -> String {
+    near().address(0).to_string()
+}
+
+/// Does what `object_store serve` does, in this process. Returns the address too.
+fn serve_in_thread(home: &Path, flags: &[&str]) -> (Running, String) {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        limits: server::Limits,
+        #[arg(long, default_value = "30", value_parser = cli::seconds)]
+        timeout: Duration,
+    }
+    let Flags { limits, timeout } = Flags::parse_from(["serve"].iter().chain(flags));
+    let store = Store::new(&home.join("data")).unwrap();
+    let ((stop, stopped), (tell, address)) = (oneshot::channel(), std::sync::mpsc::channel());
+    let thread = thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let listener =
+                Listener::bind_with(any_port(), &wire::options().share_domain(true)).await.unwrap();
+            tell.send(listener.local_addr().to_string()).unwrap();
+            tokio::select! {
+                outcome = server::serve(listener, store, limits, timeout) => outcome.unwrap(),
+                _ = stopped => {}
+            }
+        });
+    });
+    (Running::Thread(Some((stop, thread))), address.recv().unwrap())
 }
 
 impl Server {
+    /// The program, or a thread with its code where the fabric does not join processes.
     pub fn start(flags: &[&str]) -> Self {
         let home = workspace();
-        let (process, address) = Self::spawn(&home, "192.0.2.1:0", flags);
-        Self { address, home, process }
+        let (running, address) = if joins_processes() {
+            Self::spawn(&home, &any_port(), flags)
+        } else {
+            serve_in_thread(home.path(), flags)
+        };
+        Self { address, home, running }
     }
 
-    fn spawn(home: &TempDir, address: &str, flags: &[&str]) -> (Child, String) {
+    fn spawn(home: &TempDir, address: &str, flags: &[&str]) -> (Running, String) {
         let mut command = Command::new("object_store");
         command.args(["serve", "data", "--listen", address]).args(flags).current_dir(home);
         let mut process = command.stdout(Stdio::piped()).spawn().expect("the examples are built");
         let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        (process, line.strip_prefix("listening on ").unwrap().into())
+        (Running::Process(process), line.strip_prefix("listening on ").unwrap().into())
     }
 
     pub fn kill(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
+        match &mut self.running {
+            Running::Process(process) => {
+                process.kill().unwrap();
+                process.wait().unwrap();
+            }
+            Running::Thread(running) => {
+                let Some((stop, server)) = running.take() else { return };
+                drop(stop);
+                assert!(server.join().is_ok() || thread::panicking(), "the server failed");
+            }
+        }
+    }
+
+    fn process(&self) -> &Child {
+        match &self.running {
+            Running::Process(process) => process,
+            Running::Thread(_) => panic!("this test belongs in `two_processes`"),
+        }
     }
 
     pub fn restart(&mut self, address: &str) {
         self.kill();
-        (self.process, self.address) = Self::spawn(&self.home, address, &[]);
+        (self.running, self.address) = Self::spawn(&self.home, address, &[]);
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        kill_process(Pid::from_child(self.process()), signal).unwrap();
     }
 
     /// Sets how many descriptors it may have, and returns the limit before.
     pub fn limit_descriptors(&self, most: u64) -> u64 {
         let limit = Rlimit { current: Some(most), ..getrlimit(Resource::Nofile) };
-        prlimit(Some(Pid::from_child(&self.process)), Resource::Nofile, limit).unwrap().current.unwrap()
+        prlimit(Some(Pid::from_child(self.process())), Resource::Nofile, limit).unwrap().current.unwrap()
     }
 
     pub fn descriptors(&self) -> u64 {
-        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count() as u64
+        fs::read_dir(format!("/proc/{}/fd", self.process().id())).unwrap().count() as u64
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -114,7 +178,7 @@ impl Server {
 
     /// A number of the status file, added up over the threads if `threads`.
     pub fn status(&self, field: &str, threads: bool) -> u64 {
-        let root = PathBuf::from(format!("/proc/{}", self.process.id()));
+        let root = PathBuf::from(format!("/proc/{}", self.process().id()));
         let tasks = fs::read_dir(root.join("task")).unwrap().map(|task| task.unwrap().path());
         let number = |path: PathBuf| {
             let text = fs::read_to_string(path.join("status")).ok()?;
@@ -130,7 +194,7 @@ impl Server {
 
     /// The processor time used so far, in ticks of 10 ms.
     pub fn ticks(&self) -> u64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process().id())).unwrap();
         stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
     }
 

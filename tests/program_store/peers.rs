@@ -1,22 +1,24 @@
 //! Clients that cancel, race, stall and talk nonsense.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use safe_rdma::net::Connection;
-use safe_rdma::{ErrorKind, ReadOnly, RemoteSlice, WriteOnly};
+use safe_rdma::{ErrorKind, ReadOnly, WriteOnly};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::fixture::{Server, content, eventually, get, put, settles};
 use crate::wire::{self, CHUNK, MOST_OPEN, Reply, Request};
 
 /// A client that can say anything.
-struct Raw(Connection);
+pub struct Raw(pub Connection);
 
 impl Raw {
-    fn connect(server: &Server) -> Self {
+    pub fn connect(server: &Server) -> Self {
         Self(Connection::connect_with(&server.address, &wire::options()).unwrap())
     }
 
@@ -24,7 +26,7 @@ impl Raw {
         wire::decode::<(u64, Reply)>(&self.0.receive().unwrap()).unwrap().1
     }
 
-    fn call(&self, id: u64, request: Request) -> Reply {
+    pub fn call(&self, id: u64, request: Request) -> Reply {
         self.0.send_bytes(&wire::encode(&(id, request)).unwrap()).unwrap();
         self.reply()
     }
@@ -35,7 +37,7 @@ impl Raw {
         buffer
     }
 
-    fn lend(&self, len: usize, access: impl safe_rdma::Access, request: Request) -> safe_rdma::net::Loan {
+    pub fn lend(&self, len: usize, access: impl safe_rdma::Access, request: Request) -> safe_rdma::net::Loan {
         self.0.lend(self.buffer(len), access, &wire::encode(&(0u64, request)).unwrap()).unwrap()
     }
 
@@ -90,30 +92,21 @@ async fn of_64_gets_on_one_connection_half_are_cancelled_and_the_rest_are_right(
         .await;
         span = start.elapsed();
         settles(&session).await;
+
+        // A fast adapter may have ended each of those loans in time. This get is dropped as it lends.
+        let mut getting = Box::pin(get(&client, "0"));
+        poll_fn(|context| {
+            assert!(getting.as_mut().poll(context).is_pending());
+            if session.pool.available() < session.pool.count() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        drop(getting);
+        parked.set(parked.get().max(session.connection.parked_bytes()));
+        settles(&session).await;
     }
     println!("{} of 96 were cancelled; up to {} bytes were parked", cancelled.get(), parked.get());
     assert!(cancelled.get() >= 32 && parked.get() > 0);
     assert!(std::sync::Arc::ptr_eq(&session, &client.session().await), "it had to reconnect");
-}
-
-#[tokio::test]
-async fn a_get_that_races_a_put_and_a_delete_returns_one_whole_version() {
-    let server = Server::start(&[]);
-    let (client, old) = (server.client().await, content(1, 20 * CHUNK));
-    put(&client, "a", &old).await.unwrap();
-    std::fs::write(server.path("new"), content(2, 20 * CHUNK)).unwrap();
-    let seen = Cell::new(0);
-    let sink = |_, offset, chunk: &[u8]| {
-        match seen.replace(seen.get() + 1) {
-            0 => drop(server.succeeds("put", &["a", "new"])),
-            9 => drop(server.succeeds("delete", &["a"])),
-            _ => {}
-        }
-        assert!(*chunk == old[offset as usize..][..CHUNK]);
-        Ok(())
-    };
-    client.get("a", sink).await.unwrap();
-    assert_eq!(seen.get(), 20);
 }
 
 #[tokio::test]
@@ -191,43 +184,4 @@ async fn nonsense_harms_only_its_sender() {
     settles(&session).await;
     assert!(get(&client, "a").await.unwrap() == data);
     assert_eq!(server.files("data/objects"), ["61"]);
-}
-
-#[tokio::test]
-async fn a_client_reaches_no_memory_of_another() {
-    let server = Server::start(&[]);
-    let client = server.client().await;
-    put(&client, "secret", &[7; 4096]).await.unwrap();
-    put(&client, "short", &[1]).await.unwrap();
-
-    // What the server's buffer held before stays there.
-    let raw = Raw::connect(&server);
-    raw.call(1, Request::Open { name: "short".into() });
-    let loan = raw.lend(4096, WriteOnly, Request::Read { handle: 1, index: 0 });
-    assert!(raw.0.reclaim(loan).unwrap()[..] == [&[1][..], &[0; 4095]].concat());
-
-    // Even the right key of a loan that is open is no use on another connection.
-    server.signal(rustix::process::Signal::STOP);
-    let loan = raw.lend(4096, safe_rdma::ReadWrite, Request::Status);
-    let remote: RemoteSlice = loan.remote();
-    let other = &client.session().await.connection;
-    let read = other.read(other.allocate(4096).unwrap(), remote).await;
-    assert_eq!(read.unwrap_err().kind(), ErrorKind::RequestFailed);
-    server.signal(rustix::process::Signal::CONT);
-    raw.0.reclaim(loan).unwrap();
-}
-
-#[tokio::test]
-async fn an_idle_server_uses_no_processor() {
-    let server = Server::start(&[]);
-    let client = server.client().await;
-    put(&client, "a", b"a").await.unwrap();
-    sleep(Duration::from_millis(500)).await;
-    let usage = || (server.ticks(), server.status("voluntary_ctxt_switches:", true));
-    let before = usage();
-    sleep(Duration::from_secs(2)).await;
-    let (ticks, wakeups) = (usage().0 - before.0, usage().1.saturating_sub(before.1));
-    println!("idle with one client: {ticks} ticks, {wakeups} wake-ups");
-    // A keepalive may fall into that time.
-    assert!(ticks <= 2 && wakeups <= 10);
 }

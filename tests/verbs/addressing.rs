@@ -43,12 +43,15 @@ fn a_connection_that_cannot_work_gives_its_receives_back() {
     let peer = QueuePair::builder(&there);
     let (bare, [ours, theirs]) = (Endpoint::new(17, 0).unwrap(), fabric().gid_pairs()[0]);
     let mut cases = vec![(peer.build_unreliable().unwrap().endpoint().unwrap(), "another transport")];
-    cases.extend(if fabric().link_layer == LinkLayer::INFINIBAND {
-        [(bare, "no LID"), (bare.with_gid(theirs.gid), "no LID")]
+    if fabric().link_layer == LinkLayer::INFINIBAND {
+        cases.extend([(bare, "no LID"), (bare.with_gid(theirs.gid), "no LID")]);
     } else {
-        let ipv6 = peer.gid_index(far().gid_of(far().ipv6).index).build().unwrap();
-        [(bare, "no GID"), (ipv6.endpoint().unwrap(), "IPv6")]
-    });
+        cases.push((bare, "no GID"));
+        if far().has_ipv6() {
+            let ipv6 = peer.gid_index(far().gid_of(far().ipv6).index).build().unwrap();
+            cases.push((ipv6.endpoint().unwrap(), "IPv6"));
+        }
+    }
     for (endpoint, cause) in cases {
         let mut qp = QueuePair::builder(&here).gid_index(ours.index).build().unwrap();
         qp.post_receive(Receive::new(empty(&here, 5)).tag(8)).unwrap();

@@ -1,15 +1,14 @@
-//! Absent peers, bad peers and tight limits: one line, a status, and no hang.
+//! Absent peers and bad peers: one line, a status, and no hang.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use crate::common::{assert_guest, near};
+use crate::common::near;
 use crate::running::*;
 
 #[test]
 fn a_peer_that_is_not_there_gets_one_line() {
-    assert_guest();
     let absent = if is_iwarp() { "listen" } else { "start the server first" };
     for (flags, text) in [
         (format!("{} -p 9 --timeout 0.1", near().host).as_str(), absent),
@@ -21,7 +20,6 @@ fn a_peer_that_is_not_there_gets_one_line() {
 
 #[test]
 fn a_port_in_use_is_named() {
-    assert_guest();
     for line in ["write_bw", "write_bw -R"] {
         let (_server, port) = serve(line);
         run(&format!("{line} -p {port}")).failed_with(&port.to_string());
@@ -30,7 +28,6 @@ fn a_port_in_use_is_named() {
 
 #[test]
 fn ends_that_disagree_both_say_how() {
-    assert_guest();
     for end in pair("write_bw -s 1K", &format!("write_bw -s 2K -b {}", near().host)) {
         end.failed_with("-s 1024 -q 1").failed_with("-s 2048 -q 1 -b");
     }
@@ -48,7 +45,6 @@ fn mid_run(flags: &str) -> [Running; 2] {
 
 #[test]
 fn a_peer_that_dies_is_noticed() {
-    assert_guest();
     for way in ["", "-R"] {
         let [server, client] = mid_run(&format!("--timeout 600 {way}"));
         drop(client);
@@ -62,26 +58,9 @@ fn a_peer_that_dies_is_noticed() {
 
 #[test]
 fn a_client_that_freezes_is_given_up() {
-    assert_guest();
     let [server, client] = mid_run("--timeout 3");
     client.signal("STOP");
     server.end().failed_with("no sign of life within 3s");
-}
-
-#[test]
-fn a_sweep_gets_as_far_as_locked_memory_allows() {
-    assert_guest();
-    let ended = run(&format!("{} write_bw --loopback -a -n 2 --json", with_memlock(8 << 20)));
-    let report = ended.failed_with("locked").json();
-    assert_eq!(report["results"].as_array().unwrap().last().unwrap()["bytes"], 2 << 20);
-    assert_eq!(report["complete"], false);
-}
-
-#[test]
-fn rdma_cm_explains_an_address_without_a_device() {
-    assert_guest();
-    let ended = run(&format!("write_bw -R {}", address_without_rdma()));
-    assert!(ended.failed_with("RDMA device").stderr.contains(&near().listed()), "{ended:#?}");
 }
 
 /// The exchange over TCP.
@@ -90,7 +69,6 @@ mod not_iwarp {
 
     #[test]
     fn a_bad_message_is_quoted() {
-        assert_guest();
         let hello = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
         let opening = [&hello[..], b"\0\0\x10\0\0\0\0\x40", b"3\0"].concat();
         for (bytes, text) in [
@@ -109,7 +87,6 @@ mod not_iwarp {
 
     #[test]
     fn verification_notices_bytes_in_the_wrong_place() {
-        assert_guest();
         let (server, upstream) = pose_as_client("write_bw -s 100");
         let relay = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = start(&format!(

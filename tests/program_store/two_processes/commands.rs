@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::fixture::{Server, assert_fails, content, eventually, get, put};
+use crate::fabric::near;
+use crate::fixture::{Server, any_port, assert_fails, content, eventually, get, put};
 use crate::wire::{CHUNK, MOST_NAME, MOST_SIZE, PAGE};
 
 const MIB: usize = 1 << 20;
@@ -156,7 +157,7 @@ async fn what_is_past_a_limit_is_refused_with_its_cause() {
     assert!(server.files("data/objects").is_empty());
 
     let mut second = Command::new("object_store");
-    second.args(["serve", "--listen", "192.0.2.1:0"]).arg(server.path("data"));
+    second.args(["serve", "--listen", &any_port()]).arg(server.path("data"));
     assert_fails(&second.output().unwrap(), "another server is using it");
 
     let _clients = (server.client().await, server.client().await);
@@ -164,14 +165,15 @@ async fn what_is_past_a_limit_is_refused_with_its_cause() {
 }
 
 #[test]
-fn a_pool_beyond_the_locked_memory_limit_is_explained_to_the_client() {
-    Server::start(&["--buffers", "64"]).fails("list", &[], "lock");
+fn it_serves_over_ipv6() {
+    let mut server = Server::start(&[]);
+    server.restart(&format!("[{}]:0", near().ipv6));
+    round_trip(&server, 5000);
 }
 
 #[test]
 fn bench_prints_its_figures_and_removes_its_object() {
-    let mut server = Server::start(&[]);
-    server.restart("[2001:db8::1]:0");
+    let server = Server::start(&[]);
     let report = server.succeeds("bench", &["--size", "1MiB", "--rounds", "1", "--requests", "3", "--json"]);
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     assert_eq!((report["version"].as_u64(), report["size"].as_u64()), (Some(1), Some(1 << 20)));

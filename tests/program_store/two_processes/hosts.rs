@@ -38,6 +38,7 @@ fn the_timeout_covers_connecting() {
 
 mod in_guest {
     use super::*;
+    use crate::fabric::{assert_guest, near};
 
     /// Runs its script as root when it is dropped.
     struct Undo(String);
@@ -53,6 +54,12 @@ mod in_guest {
         fs::create_dir_all(&path).unwrap();
         as_root(&format!("mount -t tmpfs -o size=64k,mode=777 small {}", path.display()));
         Undo(format!("umount -l {}", path.display()))
+    }
+
+    #[test]
+    fn a_pool_beyond_the_locked_memory_limit_is_explained_to_the_client() {
+        assert_guest();
+        Server::start(&["--buffers", "64"]).fails("list", &[], "lock");
     }
 
     #[test]
@@ -73,10 +80,11 @@ mod in_guest {
         let _links = Undo("ip link delete first; ip link delete second".into());
         let mut server = Server::start(&[]);
         server.restart("0.0.0.0:7001");
+        let driver = near().device.trim_end_matches(char::is_numeric);
         let add = |link: &str, ip: &str| {
             as_root(&format!(
                 "ip link add {link} up type dummy; ip address add {ip}/24 dev {link}
-                 rdma link add spare type rxe netdev {link}"
+                 rdma link add spare type {driver} netdev {link}"
             ));
             format!("{ip}:7001")
         };
@@ -89,7 +97,7 @@ mod in_guest {
         lists(&server);
 
         as_root("timeout -s KILL 20 sh -ec 'rdma link delete spare; rdma link delete renamed'");
-        server.address = "192.0.2.1:7001".into();
+        server.address = near().address(7001).to_string();
         server.succeeds("list", &[]);
     }
 }

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
 use crate::client::Client;
-use crate::fixture::{Server, content, get, put, settles};
+use crate::fixture::{Server, any_port, content, get, put, settles};
 use crate::wire::CHUNK;
 
 #[tokio::test]
@@ -40,7 +40,7 @@ async fn twenty_kills_during_puts_lose_nothing_acknowledged_and_show_nothing_par
         // Nothing has run since the puts were dropped, so the server has not heard of that.
         server.kill();
         leftovers += server.unfinished();
-        server.restart("192.0.2.1:0");
+        server.restart(&any_port());
         assert_eq!(server.unfinished(), 0);
 
         let client = server.client().await;

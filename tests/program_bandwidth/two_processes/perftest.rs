@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use crate::common::{assert_guest, far, near};
+use crate::common::{fabric, far, near};
 use crate::running::*;
 
 /// The start of its command line. Unlike ours, it has to be told to use rdma_cm on iWARP.
@@ -39,38 +39,32 @@ fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
 
 #[test]
 fn one_size() {
-    assert_guest();
     both_roles("-n 20", 65536, 20);
 }
 
 #[test]
 fn every_size() {
-    assert_guest();
     assert_eq!(both_roles("-a -n 5", 8 << 20, 5).map(|rows| rows.len()), [1, 23]);
 }
 
 #[test]
 fn every_size_both_ways() {
-    assert_guest();
     assert_eq!(both_roles("-a -b -n 5", 8 << 20, 5).map(|rows| rows.len()), [23, 23]);
 }
 
 #[test]
 fn inline_lists() {
-    assert_guest();
     both_roles("-l 8 -Q 4 -I 64 -s 64 -n 320 -N", 64, 320);
 }
 
 #[test]
 fn through_rdma_cm() {
-    assert_guest();
     both_roles("-R -n 20", 65536, 20);
     both_roles("-R -b -q 2 -s 100 -n 200", 100, 400);
 }
 
 #[test]
 fn a_timed_run_outlasts_the_timeout() {
-    assert_guest();
     both_roles("-D 1 -s 4096", 4096, 0);
     for end in
         pair("write_bw -D 6 -s 512 --timeout 4", &format!("{} -D 6 -s 512 {}", ib_write_bw(), near().host))
@@ -81,7 +75,6 @@ fn a_timed_run_outlasts_the_timeout() {
 
 #[test]
 fn the_server_names_its_own_unit_whatever_the_clients_is() {
-    assert_guest();
     let [server, client] =
         pair("write_bw -n 20 --json", &format!("write_bw -n 20 --report_gbits --json {}", near().host));
     let [server, client] = [server, client].map(|end| end.succeeded().json());
@@ -94,7 +87,6 @@ fn the_server_names_its_own_unit_whatever_the_clients_is() {
 
 #[test]
 fn what_perftest_cannot_do_is_named() {
-    assert_guest();
     let [_, client] = pair(ib_write_bw(), &format!("write_bw --verify {}", near().host));
     client.failed_with("--verify needs this program on both ends");
 }
@@ -105,13 +97,12 @@ mod not_iwarp {
 
     #[test]
     fn both_ways_on_several_queue_pairs() {
-        assert_guest();
-        both_roles("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x 1 --report_gbits", 5000, 90);
+        let gid = fabric().gid_pairs()[0][0].index;
+        both_roles(&format!("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x {gid} --report_gbits"), 5000, 90);
     }
 
     #[test]
     fn another_number_of_queue_pairs_is_named() {
-        assert_guest();
         let [_, client] = pair("ib_write_bw -F -q 1", &format!("write_bw -q 2 {}", near().host));
         client.failed_with("another number of queue pairs");
     }
