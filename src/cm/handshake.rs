@@ -25,7 +25,12 @@ impl CmId {
     #[doc(alias = "rdma_connect")]
     pub fn start_connect(&mut self, pair: &NewPair<'_>, private_data: &[u8]) -> Result<()> {
         const OPERATION: &str = "ask for a connection";
-        at_most(OPERATION, "the private data's length", private_data.len(), MAX_CONNECT_DATA)?;
+        at_most(
+            OPERATION,
+            "the private data's length",
+            private_data.len(),
+            MAX_CONNECT_DATA + self.extra_data,
+        )?;
         let mut parameters = self.parameters(pair, private_data, (u8::MAX, u8::MAX), OPERATION)?;
         if self.is_unanswered() {
             return Err(Error::invalid(OPERATION, "the id has asked already"));

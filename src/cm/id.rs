@@ -30,6 +30,8 @@ pub struct CmId {
     pub(super) standalone: bool,
     /// For a listener on `[::]`: the id that takes its IPv4 requests, with the same channel and notes.
     pub(super) ipv4_listener: Option<Box<Self>>,
+    /// How much private data beyond the usual limits its owner may send, who knows that the transport has room.
+    pub(crate) extra_data: usize,
 }
 
 // SAFETY: an id belongs to no thread, and its channel's lock orders its uses.
@@ -92,7 +94,7 @@ impl CmId {
     /// # Safety
     /// The invariant of `raw` holds.
     pub(super) unsafe fn adopt(raw: NonNull<sys::rdma_cm_id>, channel: EventChannel) -> Self {
-        Self { raw, channel, standalone: false, ipv4_listener: None }
+        Self { raw, channel, standalone: false, ipv4_listener: None, extra_data: 0 }
     }
 
     /// Gives `call` the id, which is live and which nothing else uses until it returns.

@@ -54,19 +54,23 @@ impl ConnectRequest {
         private_data: &[u8],
     ) -> Result<(CmId, QueuePair<'pd>), Rejected<Vec<Done>>> {
         const OPERATION: &str = "accept a connection";
-        let outcome = at_most(OPERATION, "the private data's length", private_data.len(), MAX_ACCEPT_DATA)
-            .and_then(|()| {
-                let mut parameters = self.id.parameters(&pair, private_data, self.reads, OPERATION)?;
-                self.check_traffic_class(&pair, OPERATION)?;
-                self.id.take_ece(&mut pair)?;
-                self.id.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
-                self.id.send_ece(&pair)?;
-                // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
-                let accepted = self
-                    .id
-                    .locked(|id| sys::check(unsafe { self.id.rdmacm().rdma_accept(id, &mut parameters) }));
-                accepted.map_err(|error| wrong_state(OPERATION, &error))
-            });
+        let outcome = at_most(
+            OPERATION,
+            "the private data's length",
+            private_data.len(),
+            MAX_ACCEPT_DATA + self.id.extra_data,
+        )
+        .and_then(|()| {
+            let mut parameters = self.id.parameters(&pair, private_data, self.reads, OPERATION)?;
+            self.check_traffic_class(&pair, OPERATION)?;
+            self.id.take_ece(&mut pair)?;
+            self.id.advance(&pair, &[sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS])?;
+            self.id.send_ece(&pair)?;
+            // SAFETY: `locked` gives a live id, which has a device, and the data outlives the call.
+            let accepted =
+                self.id.locked(|id| sys::check(unsafe { self.id.rdmacm().rdma_accept(id, &mut parameters) }));
+            accepted.map_err(|error| wrong_state(OPERATION, &error))
+        });
         Ok((self.id, pair.into_ready(outcome)?))
     }
 

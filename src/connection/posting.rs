@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::engine::{CONFIRMATION, CONTROL};
 use crate::error::{Error, ErrorKind, Rejected, Result};
-use crate::memory::{Buffer, Frozen, FrozenRange, ProtectionDomain, RemoteSlice};
+use crate::memory::{Buffer, DeviceMemory, Frozen, FrozenRange, ProtectionDomain, RemoteSlice};
 use crate::protocol::wire::{HEADER_LEN, Kind, header, read_header};
 use crate::queue::{Loan, QueuePair, QueuePairState};
 use crate::request::transport::Reliable;
@@ -17,12 +17,18 @@ pub(super) type Posted<B> = Result<Result<()>, Rejected<B>>;
 pub(crate) enum Framing {
     /// A message is posted as it is, with its header, if any, as immediate data.
     Immediate,
-    /// On iWARP the header follows the payload. This holds each that a message can have, to be gathered behind
-    /// the program's buffer.
+    /// On iWARP the header follows the payload.
     ///
-    /// A send or a write completes there as soon as TCP has it. So each goes unsignalled, with a read of no bytes
-    /// behind it: the peer's adapter answers that only after it has placed all that came before.
-    Iwarp(Frozen),
+    /// A send or a write completes there as soon as TCP has it. So each goes unsignalled, with a read behind it,
+    /// which the peer's adapter answers only after it has placed all that came before. The read is of one byte,
+    /// since a busy Soft-iWARP answers an empty one with the bytes of an earlier request.
+    Iwarp {
+        /// Each header that a message can have, to be gathered behind the program's buffer.
+        headers: Frozen,
+        /// What those reads fill, and what the peer's read.
+        scratch: DeviceMemory,
+        peer_scratch: RemoteSlice,
+    },
 }
 
 impl Framing {
@@ -32,17 +38,31 @@ impl Framing {
         (0..=depth).try_for_each(|credits| {
             headers.extend_from_slice(&header(Kind::Message, credits).to_be_bytes())
         })?;
-        Ok(Self::Iwarp(headers.freeze()))
+        let (headers, scratch) = (headers.freeze(), DeviceMemory::scratch(domain)?);
+        Ok(Self::Iwarp { headers, scratch, peer_scratch: RemoteSlice::default() })
+    }
+
+    /// For our greeting.
+    pub(crate) fn scratch(&self) -> Option<RemoteSlice> {
+        let Self::Iwarp { scratch, .. } = self else { return None };
+        scratch.remote()
+    }
+
+    /// Takes in what the peer's greeting says.
+    pub(crate) fn greeted(&mut self, scratch: Option<RemoteSlice>) {
+        if let (Self::Iwarp { peer_scratch, .. }, Some(scratch)) = (self, scratch) {
+            *peer_scratch = scratch;
+        }
     }
 
     /// The bytes that follow the payload of a send with this header.
     pub(super) fn trailer(&self, header: Option<u32>) -> Option<[u8; HEADER_LEN]> {
-        header.filter(|_| matches!(self, Self::Iwarp(_))).map(u32::to_be_bytes)
+        header.filter(|_| matches!(self, Self::Iwarp { .. })).map(u32::to_be_bytes)
     }
 
     /// The same in registered memory, for a [`Kind::Message`].
     pub(super) fn registered_trailer(&self, header: Option<u32>) -> Option<FrozenRange<'_>> {
-        let (Self::Iwarp(headers), (_, credits)) = (self, read_header(header?)?) else { return None };
+        let (Self::Iwarp { headers, .. }, (_, credits)) = (self, read_header(header?)?) else { return None };
         headers.range(credits * HEADER_LEN..(credits + 1) * HEADER_LEN).ok()
     }
 
@@ -61,7 +81,7 @@ impl Framing {
         loan: Option<&Loan>,
         request: R,
     ) -> Posted<Returned<R>> {
-        let confirms = matches!(self, Self::Iwarp(_));
+        let confirms = matches!(self, Self::Iwarp { .. });
         if loan.is_none() && !confirms {
             return post_alone(pair, request);
         }
@@ -71,9 +91,13 @@ impl Framing {
             batch.push(Bind::new(loan).tag(CONTROL)).map_err(|refused| Rejected::kept(refused.into()))?;
         }
         batch.push(request)?;
-        let confirmation =
-            confirms.then(|| batch.push(Read::new((), RemoteSlice::default()).tag(CONFIRMATION)));
-        let posted = confirmation.transpose().map_err(Error::from).and_then(|_| batch.submit());
+        let confirmed = match self {
+            Self::Immediate => Ok(()),
+            Self::Iwarp { scratch, peer_scratch, .. } => scratch
+                .range(..)
+                .and_then(|sink| Ok(batch.push(Read::new(sink, *peer_scratch).tag(CONFIRMATION))?)),
+        };
+        let posted = confirmed.and_then(|()| batch.submit());
         Ok(posted.map_err(|error| lost_if_stopped(pair, error)))
     }
 }

@@ -51,6 +51,9 @@ pub(crate) struct Quirks {
     pub(crate) iwarp: bool,
     /// Whether requests go through `post::iwarp::post_mended`, which says what Soft-iWARP gets wrong.
     pub(crate) mended_requests: bool,
+    /// Whether it answers no read while a request of its own waits, behind a fence or for the read depth. Two
+    /// Soft-iWARP ends then wait for each other, so a connection keeps within that depth, and its reads apart.
+    pub(crate) waiting_stops_answers: bool,
     /// On iWARP, the errno of a request that the listener's program refused. The other of `ECONNRESET` and
     /// `ECONNREFUSED` means that nobody listens. cxgb4 and irdma have them the other way round from siw.
     pub(crate) refusal_errno: c_int,
@@ -70,6 +73,7 @@ impl Quirks {
             reads_apart: false,
             iwarp,
             mended_requests: false,
+            waiting_stops_answers: false,
             refusal_errno: libc::ECONNRESET,
             traffic_classes: true,
             service_levels: true,
@@ -83,7 +87,13 @@ impl Quirks {
                 invalidation_flags: sys::IBV_WC_WITH_INV | sys::IBV_WC_IP_CSUM_OK,
                 ..none
             },
-            SOFT_IWARP => Self { mended_requests: true, traffic_classes: false, ..none },
+            SOFT_IWARP => Self {
+                mended_requests: true,
+                waiting_stops_answers: true,
+                reads_apart: true,
+                traffic_classes: false,
+                ..none
+            },
             BROADCOM | AMAZON => Self { extended_posting: false, ..none },
             CHELSIO | INTEL => Self { refusal_errno: libc::ECONNREFUSED, ..none },
             _ => none,

@@ -6,9 +6,10 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use super::access::registration_flags;
+use super::backing::{Backing, MemoryOptions};
 use super::ordering::{ordering_flag, strict_if_refused};
-use super::registration::{check_size, keys, register_address};
-use super::{Access, DomainCore, ProtectionDomain, RemoteSlice, within};
+use super::registration::{check_size, keys, register, register_address};
+use super::{Access, DomainCore, ProtectionDomain, ReadWrite, RemoteSlice, within};
 use crate::error::{Action, Error, ErrorKind, Rejected, Result, explain};
 use crate::parent::Parent;
 use crate::sys::{self, Handle};
@@ -44,7 +45,7 @@ impl DeviceMemoryOptions {
     }
 
     setters! {
-        /// As [`MemoryOptions::relaxed_ordering`](super::MemoryOptions::relaxed_ordering). It is off by
+        /// As [`MemoryOptions::relaxed_ordering`]. It is off by
         /// default, because requests share these bytes and the device may be watching them.
         relaxed_ordering: bool;
     }
@@ -76,8 +77,8 @@ pub struct DeviceMemory {
 
 /// Part of a [`DeviceMemory`]: the source of a send or a write, or the place that a read fills.
 ///
-/// A read into it must be longer than 64 bytes, and a receive cannot use it, because mlx5 delivers
-/// short data with the processor.
+/// A receive cannot use it, and except on iWARP a read into it must be longer than 64 bytes, because
+/// mlx5 delivers short data with the processor.
 #[derive(Clone, Copy)]
 pub struct DeviceRange<'a> {
     pub(crate) region: &'a Arc<DeviceRegion>,
@@ -193,6 +194,22 @@ impl DeviceMemory {
         // SAFETY: the region was just made.
         let region = Arc::new(unsafe { Handle::new(domain.verbs(), raw, kept) });
         Ok(Self { region, address, len, exposed: options.remote != 0 })
+    }
+
+    /// One byte of host memory that peers and reads may use at any time, since nothing looks at it.
+    pub(crate) fn scratch(domain: &ProtectionDomain<'_>) -> Result<Self> {
+        let backing = Backing::allocate(1, &MemoryOptions::new())?;
+        let (address, options) = (
+            backing.bytes.cast::<u8>().expose_provenance().get(),
+            DeviceMemoryOptions::new().exposed(ReadWrite),
+        );
+        // SAFETY: the backing keeps the byte, and nothing makes a reference to it. The handle keeps the backing.
+        unsafe {
+            let raw = register(&domain.core, backing.bytes, options.flags())?;
+            let kept = options.allocation(&domain.core, Some(Box::new(backing)));
+            let region = Arc::new(Handle::new(domain.core.verbs(), raw, kept));
+            Ok(Self { region, address: address as u64, len: 1, exposed: true })
+        }
     }
 
     /// The length in bytes.

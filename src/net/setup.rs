@@ -10,7 +10,7 @@ use crate::completion::{CompletionChannel, CompletionQueue};
 use crate::connection::{Engine, Framing, Link, MessagePool, Notifier};
 use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{MemoryOptions, ProtectionDomain, RemoteSlice};
-use crate::protocol::wire::{CONTROL_RECEIVES, Greeting, HEADER_LEN, Version};
+use crate::protocol::wire::{CONTROL_RECEIVES, Greeting, HEADER_LEN, SCRATCH_LEN, Version};
 use crate::protocol::{Protocol, RESERVED, Settings};
 use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
 use crate::request::Receive;
@@ -24,26 +24,38 @@ struct Parts {
     domain: Arc<ProtectionDomain<'static>>,
     notifier: Notifier,
     framing: Framing,
+    send_depth: usize,
     message_pool: MessagePool,
 }
 
 impl Options {
     /// Our private data, if it fits in `room`.
     pub(super) fn greeting(&self, version: Version, data: &[u8], room: usize) -> Result<Vec<u8>> {
+        self.greeting_with(None, version, data, room)
+    }
+
+    fn greeting_with(
+        &self,
+        scratch: Option<RemoteSlice>,
+        version: Version,
+        data: &[u8],
+        room: usize,
+    ) -> Result<Vec<u8>> {
         if self.plain {
             at_most("set up a connection", "the private data's length", data.len(), room)?;
             return Ok(data.to_vec());
         }
-        Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec() }
+        Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec(), scratch }
             .encode(version, room)
     }
 
-    /// The peer's greeting, unless this is a plain connection.
+    /// The greeting of the peer's request or acceptance, unless this is a plain connection.
     pub(super) fn read_greeting(&self, version: Version, bytes: &[u8]) -> Result<Option<Greeting>> {
-        (!self.plain).then(|| Greeting::decode(version, bytes)).transpose()
+        (!self.plain).then(|| Greeting::decode(version, bytes)?.of_a_connection(version)).transpose()
     }
 
     pub(super) fn configure(&self, id: &mut CmId) -> Result<()> {
+        id.extra_data = if self.plain { 0 } else { SCRATCH_LEN };
         self.traffic_class.iter().try_for_each(|&class| id.set_traffic_class(class))?;
         id.set_ack_timeout(self.ack_timeout)
     }
@@ -54,18 +66,21 @@ impl Options {
             Some(domain) => Arc::clone(domain),
             None => Arc::new(ProtectionDomain::new(id.context()?)?),
         };
-        let iwarp = domain.context().core.quirks.iwarp;
+        let (quirks, limits) = (&domain.context().core.quirks, domain.context().capabilities());
+        let iwarp = quirks.iwarp;
+        let most_reads = limits.max_incoming_reads.min(limits.max_outgoing_reads);
+        let send_depth = match quirks.waiting_stops_answers {
+            true => self.send_depth.min(usize::from(most_reads).saturating_sub(RESERVED).max(1)),
+            false => self.send_depth,
+        };
         // With spare receives, a plain peer that keeps to the depth is never suspected of having overrun them.
         let receives = self.receive_depth + if self.plain && !iwarp { 0 } else { CONTROL_RECEIVES };
         // A header is inline data or a second segment, and each request may have a read behind it.
         let (framing, trailer, segments, sends) = match iwarp && !self.plain {
-            true => (
-                Framing::iwarp(&domain, self.receive_depth)?,
-                HEADER_LEN,
-                2,
-                2 * (self.send_depth + RESERVED),
-            ),
-            false => (Framing::Immediate, 0, 1, self.send_depth + RESERVED),
+            true => {
+                (Framing::iwarp(&domain, self.receive_depth)?, HEADER_LEN, 2, 2 * (send_depth + RESERVED))
+            }
+            false => (Framing::Immediate, 0, 1, send_depth + RESERVED),
         };
         let (queue, channel) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
@@ -81,7 +96,8 @@ impl Options {
         let builder =
             id.queue_pair(&domain).completion_queue(&queue).send_depth(sends).receive_depth(receives);
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
-        let retries = self.retries.filter(|_| !domain.context().core.quirks.iwarp);
+        let retries = self.retries.filter(|_| !iwarp);
+        let builder = if iwarp { builder.read_depth(most_reads) } else { builder };
         let builder = retries.into_iter().fold(builder, QueuePairBuilder::retries);
         let mut pair = builder.max_inline(trailer).max_segments(segments).build()?;
         let size = self.message_size + if self.plain { 0 } else { RemoteSlice::ENCODED_LEN + trailer };
@@ -95,22 +111,23 @@ impl Options {
             Some(channel) => Notifier::Own { channel, queue },
             None => Notifier::shared(&queue, pair.number())?,
         };
-        Ok((pair, Parts { domain, notifier, framing, message_pool }))
+        Ok((pair, Parts { domain, notifier, framing, send_depth, message_pool }))
     }
 
     fn assemble(
         &self,
         id: CmId,
         pair: QueuePair<'static>,
-        parts: Parts,
+        mut parts: Parts,
         peer_data: Vec<u8>,
         established: bool,
     ) -> Result<Link> {
         let greeting = self.read_greeting(version(&id)?, &peer_data)?;
+        parts.framing.greeted(greeting.as_ref().and_then(|peer| peer.scratch));
         let settings = Settings {
             message_size: self.message_size,
             receive_depth: self.receive_depth,
-            send_depth: self.send_depth,
+            send_depth: parts.send_depth,
             max_parked: self.max_parked,
             connect_timeout: self.connect_timeout,
             keepalive: self.keepalive,
@@ -152,13 +169,14 @@ impl Options {
         self.source.iter().try_for_each(|&source| id.bind(source))?;
         id.resolve(address, deadline.left())?;
         let (version, (pair, parts)) = (version(&id)?, self.prepare(&id)?);
-        let greeting = self.greeting(version, &self.private_data, cm::MAX_CONNECT_DATA)?;
+        let greeting =
+            self.greeting_with(parts.framing.scratch(), version, &self.private_data, cm::MAX_CONNECT_DATA)?;
         match id.connect(pair, &greeting, deadline.left()) {
             Ok((pair, answer)) => self
                 .assemble(id, pair, parts, answer, true)
                 .map_err(|error| error.with_operation(operation())),
-            Err(rejected) => Err(match self.read_greeting(version, rejected.error().private_data()) {
-                Ok(Some(greeting)) if rejected.kind() == ErrorKind::Refused => {
+            Err(rejected) => Err(match Greeting::decode(version, rejected.error().private_data()) {
+                Ok(greeting) if !self.plain && rejected.kind() == ErrorKind::Refused => {
                     cm::refused(operation(), &greeting.data)
                 }
                 _ => rejected.into(),
@@ -169,11 +187,12 @@ impl Options {
     pub(super) fn answer(&self, mut request: ConnectRequest) -> Result<Link> {
         self.check()?;
         let version = version(request.id())?;
-        let greeting = self.greeting(version, &self.private_data, cm::MAX_ACCEPT_DATA)?;
         let peer_data = request.private_data().to_vec();
         self.read_greeting(version, &peer_data)?;
         self.configure(request.id_mut())?;
         let (pair, parts) = self.prepare(request.id())?;
+        let greeting =
+            self.greeting_with(parts.framing.scratch(), version, &self.private_data, cm::MAX_ACCEPT_DATA)?;
         let (id, pair) = request.accept(pair, &greeting)?;
         self.assemble(id, pair, parts, peer_data, false)
     }

@@ -205,7 +205,7 @@ impl Protocol {
         let for_bytes = Duration::from_secs((self.flight.longest / SLOWEST_BYTES) as u64);
         let Settings { retry_time, iwarp, .. } = self.settings;
         let (patience, reason) = match iwarp {
-            true => (retry_time, "the peer has not answered"),
+            true => (retry_time, "the peer cannot be reached: it has not answered"),
             false => (
                 retry_time.saturating_mul(4).max(LEAST_PATIENCE),
                 "the adapter has neither completed nor failed a request",

@@ -3,9 +3,12 @@
 use bytes::{Buf, BufMut};
 
 use crate::error::{Error, ErrorKind, Result, at_most};
+use crate::memory::RemoteSlice;
 
 const MAGIC: [u8; 3] = *b"sRD";
 pub(crate) const GREETING_LEN: usize = 12;
+/// What [`Greeting::scratch`] adds. iWARP has room for it beyond the limits of InfiniBand.
+pub(crate) const SCRATCH_LEN: usize = 12;
 pub(crate) const MOST_DEPTH: usize = 1 << 14;
 pub(crate) const MOST_MESSAGE: usize = 1 << 30;
 /// Receives beyond the depth: for two credit messages and the end. No more can be unread, since
@@ -32,10 +35,12 @@ pub(crate) struct Greeting {
     pub(crate) message_size: usize,
     /// The program's own bytes.
     pub(crate) data: Vec<u8>,
+    /// On iWARP, except in a refusal: the byte that the peer reads to confirm its requests.
+    pub(crate) scratch: Option<RemoteSlice>,
 }
 
 impl Greeting {
-    /// The byte form, if it fits in `room`.
+    /// The byte form, if all but `scratch` fits in `room`.
     pub(crate) fn encode(&self, version: Version, room: usize) -> Result<Vec<u8>> {
         at_most("set up a connection", "the private data's length", self.data.len(), room - GREETING_LEN)?;
         let mut bytes = MAGIC.to_vec();
@@ -44,7 +49,20 @@ impl Greeting {
         bytes.put_u16(self.depth as u16);
         bytes.put_u16(self.data.len() as u16);
         bytes.put_slice(&self.data);
+        if let Some(scratch) = self.scratch {
+            bytes.put_u64(scratch.address());
+            bytes.put_u32(scratch.key());
+        }
         Ok(bytes)
+    }
+
+    /// Checks that it has what a request or an acceptance needs, and a refusal does not.
+    pub(crate) fn of_a_connection(self, version: Version) -> Result<Self> {
+        if version == Version::Iwarp && self.scratch.is_none() {
+            let cause = "the peer's handshake is impossible: it names no byte to read";
+            return Err(Error::new(ErrorKind::Protocol, "set up a connection", cause));
+        }
+        Ok(self)
     }
 
     /// Reads a greeting, which may be padded.
@@ -62,7 +80,9 @@ impl Greeting {
                 ours as u8
             ))),
             Some(data) if (1..=MOST_DEPTH).contains(&depth) && (1..=MOST_MESSAGE).contains(&message_size) => {
-                Ok(Self { depth, message_size, data: data.to_vec() })
+                let scratch = rest[data.len()..].get(..SCRATCH_LEN).filter(|_| ours == Version::Iwarp);
+                let scratch = scratch.and_then(|mut it| RemoteSlice::new(it.get_u64(), 1, it.get_u32()).ok());
+                Ok(Self { depth, message_size, data: data.to_vec(), scratch })
             }
             _ => Err(wrong(format!(
                 "the peer's handshake is impossible: {depth} messages of {message_size} bytes, {len} bytes of data"
@@ -162,12 +182,14 @@ mod tests {
 
     #[test]
     fn the_greeting_has_a_fixed_form() {
-        let greeting = Greeting { depth: 16, message_size: 4096, data: b"hi".to_vec() };
+        let greeting = Greeting { depth: 16, message_size: 4096, data: b"hi".to_vec(), scratch: None };
         let bytes = b"sRD\x01\0\0\x10\0\0\x10\0\x02hi";
         assert_eq!(greeting.encode(Version::Immediate, 56).unwrap(), bytes);
         assert_eq!(Greeting::decode(Version::Immediate, &[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
-        let for_iwarp = greeting.encode(Version::Iwarp, 56).unwrap();
-        assert_eq!(for_iwarp, b"sRD\x02\0\0\x10\0\0\x10\0\x02hi");
+        let greeting = Greeting { scratch: RemoteSlice::new(0x1234, 1, 9).ok(), ..greeting };
+        let for_iwarp = greeting.encode(Version::Iwarp, 14).unwrap();
+        assert_eq!(for_iwarp, b"sRD\x02\0\0\x10\0\0\x10\0\x02hi\0\0\0\0\0\0\x12\x34\0\0\0\x09");
+        assert_eq!(Greeting::decode(Version::Iwarp, &for_iwarp).unwrap(), greeting);
         assert!(Greeting::decode(Version::Immediate, &for_iwarp).is_err());
         assert_eq!(header(Kind::End, 3), 0x0500_0003);
     }
@@ -177,7 +199,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut accepted = 0;
         for _ in 0..50_000 {
-            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20] }
+            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20], scratch: None }
                 .encode(Version::Immediate, 56)
                 .unwrap();
             (0..random.usize(..4)).for_each(|_| bytes[random.usize(..GREETING_LEN)] = random.u8(..));

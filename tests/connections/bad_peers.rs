@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use bytes::Buf;
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::{CmEventKind, CmId};
 use safe_rdma::net::{Connection, Listener};
@@ -20,19 +21,19 @@ fn version() -> u8 {
     if is_iwarp() { 2 } else { 1 }
 }
 
-/// Room for 2 messages of 16 bytes, and no data.
+/// Room for 2 messages of 16 bytes, and no data. Version 2 goes on with a byte to read, which is not there.
 fn greeting() -> Vec<u8> {
-    [b"sRD", &[version()][..], b"\0\0\0\x10\0\x02\0\0"].concat()
+    [&b"sRD"[..], &[version()], b"\0\0\0\x10\0\x02\0\0", if is_iwarp() { &[0; 12] } else { &[] }].concat()
 }
 
 /// A header, and the payload.
 type Send = (Option<u32>, Vec<u8>);
 
-fn dial(listener: &Listener, greeting: &[u8]) -> Result<(CmId, QueuePair<'static>, Domain)> {
+fn dial(listener: &Listener, greeting: &[u8]) -> Result<(CmId, QueuePair<'static>, Domain, Vec<u8>)> {
     let mut id = CmId::resolved(listener.local_addr(), PATIENCE)?;
     let (qp, domain) = new_pair(&id);
-    let (qp, _) = id.connect(qp, greeting, PATIENCE)?;
-    Ok((id, qp, domain))
+    let (qp, answer) = id.connect(qp, greeting, PATIENCE)?;
+    Ok((id, qp, domain, answer))
 }
 
 fn small_listener() -> Listener {
@@ -41,7 +42,7 @@ fn small_listener() -> Listener {
 
 /// Sends up to 5 things before the server looks, and leaves. Returns what the server makes of them.
 fn outcome(listener: &Listener, sends: &[Send]) -> (Vec<Vec<u8>>, Error) {
-    let (server, (id, mut qp, domain)) = thread::scope(|scope| {
+    let (server, (id, mut qp, domain, answer)) = thread::scope(|scope| {
         let peer = scope.spawn(|| dial(listener, &greeting()).unwrap());
         (listener.accept().unwrap(), peer.join().unwrap())
     });
@@ -52,14 +53,17 @@ fn outcome(listener: &Listener, sends: &[Send]) -> (Vec<Vec<u8>>, Error) {
             Some(header) => Message::new(buffer).immediate(*header),
             None => Message::new(buffer),
         };
-        qp.post(message).unwrap();
-        if qp.wait(PATIENCE).unwrap().check().is_err() {
+        if qp.post(message).is_err() || qp.wait(PATIENCE).unwrap().check().is_err() {
             break;
         }
     }
     // On iWARP a send completes before it has arrived, and a read behind it does not.
-    if qp.post(Read::new((), RemoteSlice::default())).is_ok() {
-        qp.wait(PATIENCE).unwrap();
+    if is_iwarp() {
+        let mut scratch = &answer[12..];
+        let scratch = RemoteSlice::new(scratch.get_u64(), 1, scratch.get_u32()).unwrap();
+        if qp.post(Read::new(Buffer::with_capacity(&domain, 1).unwrap(), scratch)).is_ok() {
+            qp.wait(PATIENCE).unwrap();
+        }
     }
     drop((id, qp));
     let messages = std::iter::from_fn(|| server.receive().ok()).map(|message| message.to_vec()).collect();
@@ -178,7 +182,8 @@ fn a_client_names_what_is_wrong_with_an_answer() {
 fn a_peer_that_never_finishes_connecting_is_given_up() {
     let listener = listener(server_address(), &options().connect_timeout(3 * BRIEF));
     let mut id = CmId::resolved(listener.local_addr(), PATIENCE).unwrap();
-    id.start_connect(&new_pair(&id).0, &greeting()).unwrap();
+    let (qp, _) = new_pair(&id);
+    id.start_connect(&qp, &greeting()).unwrap();
     let server = listener.accept().unwrap();
     // On iWARP the connection manager has finished, and what is missing is the first message.
     let event = id.channel().next_event(PATIENCE).unwrap().unwrap().kind;

@@ -98,7 +98,7 @@ fn a_loan_that_is_over_opens_nothing() {
             } else {
                 client.revoke(loan).unwrap()
             };
-            assert_eq!(server.write(holding(&server, b"evil"), target).unwrap_err().kind(), RequestFailed);
+            was_refused(server.write(holding(&server, b"evil"), target).unwrap_err().error());
             assert_eq!(&buffer[..], b"mine");
         });
     }

@@ -128,7 +128,7 @@ fn a_wrong_key_ends_the_connection_and_returns_the_buffer() {
     let (client, server) = pair(&options());
     let rejected =
         client.write(holding(&client, b"x"), RemoteSlice::new(4096, 1, 0x12_3456).unwrap()).unwrap_err();
-    says(rejected.error(), RequestFailed, &["key"]);
+    was_refused(rejected.error());
     assert_eq!(&rejected.into_inner().unwrap()[..], b"x");
     assert_eq!([client, server].map(|end| end.receive().unwrap_err().kind()), [ConnectionLost; 2]);
 }

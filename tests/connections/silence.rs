@@ -9,14 +9,20 @@ use safe_rdma::net::Options;
 
 use crate::support::*;
 
+/// On iWARP, silence is noticed only at a keepalive.
+fn impatient(ack_timeout: Duration) -> Options {
+    let options = options().ack_timeout(ack_timeout);
+    if is_iwarp() { options.keepalive(3 * BRIEF) } else { options }
+}
+
 #[test]
 fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
     alone(|| {
         let (client, server) = pair(&Options::new());
         passes(&client, &server);
         let _silence = fabric().silence();
-        // The stated 7 s, and slack for a busy machine.
-        within(Duration::from_secs(12), || {
+        // The stated time, and slack for a busy machine.
+        within(Duration::from_secs(if is_iwarp() { 10 } else { 7 } + 5), || {
             thread::scope(|scope| {
                 scope.spawn(|| says(&client.receive().unwrap_err(), ConnectionLost, &["cannot be reached"]));
                 // A program that never waits notices too.
@@ -31,7 +37,7 @@ fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
 #[test]
 fn a_request_to_a_dead_peer_returns_its_buffer() {
     alone(|| {
-        let (client, _server) = pair(&options().ack_timeout(Duration::from_millis(8)));
+        let (client, _server) = pair(&impatient(Duration::from_millis(8)));
         let _silence = fabric().silence();
         let rejected = client.send(holding(&client, b"mine")).unwrap_err();
         assert_eq!((rejected.kind(), &rejected.into_inner().unwrap()[..]), (ConnectionLost, &b"mine"[..]));
@@ -41,7 +47,7 @@ fn a_request_to_a_dead_peer_returns_its_buffer() {
 #[test]
 fn a_close_that_cannot_deliver_says_so() {
     alone(|| {
-        let (client, _server) = pair(&options().ack_timeout(Duration::from_millis(8)));
+        let (client, _server) = pair(&impatient(Duration::from_millis(8)));
         let _silence = fabric().silence();
         client.send_bytes(b"never").unwrap();
         assert_eq!(client.close().unwrap_err().kind(), ConnectionLost);
@@ -68,7 +74,7 @@ fn an_abort_frees_the_buffer_of_a_request_that_timed_out() {
 fn a_bind_that_fails_ends_no_other_request() {
     alone(|| {
         // Linux 6.1's Soft-RoCE stalls for good if it resends past a bind.
-        crate::loans::both_ways(options().ack_timeout(BRIEF).retries(0), |client, _server| {
+        crate::loans::both_ways(impatient(BRIEF).retries(0), |client, _server| {
             let _silence = fabric().silence();
             let loans =
                 [b"one", b"two"].map(|bytes| (client.lend(holding(&client, bytes), ReadOnly, b""), bytes));

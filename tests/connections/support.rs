@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use safe_rdma::Buffer;
 use safe_rdma::net::{Connection, Listener, Options};
+use safe_rdma::{Buffer, Error, ErrorKind};
 
 pub use crate::common::*;
 
@@ -44,6 +44,14 @@ pub fn join(listener: &Listener, client: &Options) -> (Connection, Connection) {
 
 pub fn pair(options: &Options) -> (Connection, Connection) {
     join(&listener(server_address(), options), &from_near(options))
+}
+
+/// Checks the error of a write with a wrong key. On iWARP the peer may just end the connection.
+#[track_caller]
+pub fn was_refused(error: &Error) {
+    if !is_iwarp() || error.kind() != ErrorKind::ConnectionLost {
+        says(error, ErrorKind::RequestFailed, &["key"]);
+    }
 }
 
 pub fn filled(mut buffer: Buffer, bytes: &[u8]) -> Buffer {

@@ -11,7 +11,7 @@ fn the_defaults_pin_what_is_stated_and_work_under_8_mib() {
     in_child(&format!("prlimit --memlock=8388608 {AS_USER}"), || {
         let listener = listener(server_address(), &Options::new());
         let ends: Vec<_> = (0..3).map(|_| join(&listener, &Options::new())).collect();
-        assert_eq!(pinned_kib(), 6 * 96);
+        assert_eq!(pinned_kib(), 6 * if is_iwarp() { 104 } else { 96 });
         ends.iter().for_each(|(client, server)| passes(client, server));
         let greedy = Options::new().message_size(1 << 20);
         assert_eq!(
