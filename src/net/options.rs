@@ -90,8 +90,8 @@ impl Options {
         traffic_class: u8;
         /// How long a wait polls before it sleeps. The default is 200 µs.
         spin: Duration;
-        /// Leaves out the handshake and flow control, to talk to a program written in C or over iWARP.
-        /// A message then waits in the adapter until the peer has posted a receive, and there are no loans.
+        /// Leaves out the handshake and flow control, to talk to a program written in C. There are then no loans,
+        /// and a message waits in the adapter until the peer has posted a receive; on iWARP it ends the connection.
         plain: bool;
         /// Whether loans use memory windows, and not a registration each. The default is that of
         /// [`QueuePairBuilder::windows`](crate::QueuePairBuilder::windows).
@@ -113,7 +113,7 @@ impl Options {
         /// [`domain`](Self::domain), and means nothing to the end that connects.
         share_domain: bool;
         /// A completion queue of the domain's context to share, where the connection reserves both
-        /// depths and 9 entries. The program must not poll it. One thread waits on it for all its
+        /// depths and 9 entries; on iWARP, `send_depth` and 5 more. The program must not poll it. One thread waits on it for all its
         /// connections: asleep if the queue has a channel to itself, and otherwise looking every millisecond.
         completion_queue: Arc<CompletionQueue<'static>>;
     }

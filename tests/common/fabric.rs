@@ -217,7 +217,8 @@ pub fn joins_processes() -> bool {
 
 pub fn fabric() -> &'static Fabric {
     static CHOSEN: LazyLock<Fabric> = LazyLock::new(|| {
-        let name = variable("SAFE_RDMA_TEST_IPV4").map(|_| "adapter".into()).or(variable("SAFE_RDMA_TEST_FABRIC"));
+        let name =
+            variable("SAFE_RDMA_TEST_IPV4").map(|_| "adapter".into()).or(variable("SAFE_RDMA_TEST_FABRIC"));
         let fabric = Fabric::named(name.as_deref().unwrap_or("soft-roce"));
         match variable("SAFE_RDMA_TEST_DEVICE") {
             Some(device) => fabric.on_one_device(device),

@@ -96,9 +96,15 @@ impl State {
         self.cm.push_event(Event { id, listener, kind, status: 0, offer });
     }
 
+    /// iWARP takes all the private data that librdmacm can pass.
+    fn fits(&self, id: Id, offer: &Offer, field: usize) -> bool {
+        offer.data.len() <= field || self.is_on_iwarp(id)
+    }
+
     pub(in crate::simulation) fn connect(&mut self, id: Id, offer: Offer) -> Answer {
         let own = &self.cm.ids[id];
-        let node = own.node.filter(|_| own.stage == Stage::RouteResolved && offer.data.len() <= REQUEST_DATA);
+        let node =
+            own.node.filter(|_| own.stage == Stage::RouteResolved && self.fits(id, &offer, REQUEST_DATA));
         self.begin(node.ok_or(libc::EINVAL)?, Call::Connect)?;
         self.cm.ids[id].ours = Offer { sequence_number: id, ..offer };
         self.enter(id, Stage::RequestSent);
@@ -108,7 +114,8 @@ impl State {
 
     pub(in crate::simulation) fn accept(&mut self, id: Id, offer: Offer) -> Answer {
         let own = &self.cm.ids[id];
-        let node = own.node.filter(|_| own.stage == Stage::RequestReceived && offer.data.len() <= REPLY_DATA);
+        let node =
+            own.node.filter(|_| own.stage == Stage::RequestReceived && self.fits(id, &offer, REPLY_DATA));
         self.begin(node.ok_or(libc::EINVAL)?, Call::Accept)?;
         let client = self.cm.ids[id].peer.map(|peer| self.cm.ids.get(peer).map(|peer| peer.stage));
         if self.is_on_iwarp(id) && client.is_some_and(|stage| stage != Some(Stage::RequestSent)) {

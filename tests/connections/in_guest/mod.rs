@@ -1,9 +1,7 @@
 //! What needs the guest's kernel: peers in other processes, pinned memory, and devices that go away.
 
-mod counters;
 mod deaths;
-#[cfg(feature = "tokio")]
-mod loss;
+mod not_iwarp;
 mod other_programs;
 mod pinning;
 

@@ -24,7 +24,7 @@ fn the_defaults_pin_what_is_stated_and_work_under_8_mib() {
 #[test]
 fn a_sender_that_may_pin_no_more_waits_for_its_buffers() {
     assert_guest();
-    in_child(&format!("prlimit --memlock={} {AS_USER}", 200 << 10), || {
+    in_child(&format!("prlimit --memlock={} {AS_USER}", if is_iwarp() { 216 } else { 200 } << 10), || {
         let (client, server) = pair(&options());
         (0..16).for_each(|number| client.send_bytes(&[number]).unwrap());
         (0..16).for_each(|number| assert_eq!(server.receive().unwrap()[..], [number]));

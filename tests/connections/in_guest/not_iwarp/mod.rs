@@ -1,0 +1,6 @@
+//! What needs Soft-RoCE itself.
+
+mod counters;
+#[cfg(feature = "tokio")]
+mod loss;
+mod removal;
