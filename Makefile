@@ -3,7 +3,7 @@
 # make test-all    the same, but fails if there is one that it cannot
 # make test-sim    only those on the simulated adapters, which need nothing but Rust
 # make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
-# make test-iwarp  connections and the programs on Soft-iWARP, in the guest; not part of make test
+# make test-iwarp  verbs, connections and the programs on Soft-iWARP, in the guest; not part of make test
 # make test-adapter DEVICE=mlx5_0 ADDRESS=10.20.0.1   the tests that change nothing, on your adapter; writes REPORT
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our costs beside C's; ARGS=host or ARGS=fabric runs one half
@@ -44,6 +44,9 @@ test-all: setup
 test-sim:
 	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections
 	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband $(TEST) --test verbs --test connections
+	SAFE_RDMA_TEST_FABRIC=sim-broadcom $(TEST) --test verbs
+	SAFE_RDMA_TEST_FABRIC=sim-omni-path $(TEST) --test verbs
+	SAFE_RDMA_TEST_FABRIC=sim-iwarp $(TEST) --test verbs
 	for profile in connectx connectx-infiniband connectx-infiniband-vf broadcom iwarp omni-path; do \
 		SAFE_RDMA_TEST_FABRIC=sim-$$profile $(TEST) --test program_store || exit; \
 	done
@@ -59,7 +62,7 @@ test-guest: lab
 
 # The suite `verbs` connects by endpoint, which iWARP cannot.
 test-iwarp: lab test-programs
-	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) --test connections --test program_doctor $(PROGRAMS:%=--test %)
+	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) --test verbs --test connections --test program_doctor $(PROGRAMS:%=--test %)
 
 # It installs nothing, so it does not depend on setup.
 test-adapter:

@@ -55,9 +55,8 @@ use crate::simulation::{self, Network, Profile, View};
 /// | `connectx-infiniband-vf` | InfiniBand | up to 2 GiB | 972 | The same, and as a virtual function it needs the peer's GID. |
 /// | `broadcom` | RoCE | advertised, but none | 96 | A stopped queue pair refuses requests. |
 /// | `iwarp` | iWARP | none | 48 | Reliable connections through `cm` only. No immediate data or atomics. A message without a receive ends the connection. A read's sink needs remote write access. |
-/// | `omni-path` | InfiniBand | none | 0 | |
-///
-/// This crate does not yet suit itself to each habit of the last three: `docs/testing.md` lists what works there.
+/// | `omni-path` | InfiniBand | none | 0 | It grants no inline bytes, whatever is asked for. |
+/// | `efa` | unspecified | none | 32 | Datagrams only, which do not name their sender. It has no IP address, so no `cm` or `net`. |
 #[derive(Clone)]
 pub struct Adapter(Profile);
 
@@ -85,6 +84,11 @@ impl Adapter {
     /// An Omni-Path adapter, with IPoIB.
     pub fn omni_path() -> Self {
         Self(Profile::OMNI_PATH)
+    }
+
+    /// Amazon's Elastic Fabric Adapter (EFA), as far as plain verbs reach it.
+    pub fn efa() -> Self {
+        Self(Profile::EFA)
     }
 
     /// The name of its profile.

@@ -209,11 +209,12 @@ impl<'ctx> CompletionQueue<'ctx> {
     }
 
     /// As [`arm`](Self::arm), but only for a failure or a [solicited](crate::Message::solicited) message.
+    /// Soft-iWARP and EFA cannot tell those from others, so there it is the same as `arm`.
     ///
     /// # Errors
     /// If the queue has no channel.
     pub fn arm_solicited(&self) -> Result<()> {
-        self.core.arm(true)
+        self.core.arm(self.core.context().quirks.solicited_arming)
     }
 
     /// How many completions it holds.

@@ -27,6 +27,7 @@ open_enum! {
     LinkLayer(u8) {
         INFINIBAND = 1, "InfiniBand";
         ETHERNET = 2, "Ethernet";
+        UNSPECIFIED = 0, "unspecified";
     }
 }
 
@@ -161,10 +162,9 @@ impl Port {
         matches!(self.state(), PortState::ACTIVE | PortState::ACTIVE_DEFER)
     }
 
-    /// InfiniBand or Ethernet.
+    /// InfiniBand, which Omni-Path reports too, or Ethernet. EFA leaves it unspecified, and addresses by GID.
     pub fn link_layer(&self) -> LinkLayer {
-        // Drivers from before RoCE leave it at 0.
-        LinkLayer(self.raw.link_layer.max(1))
+        LinkLayer(self.raw.link_layer)
     }
 
     /// The MTU in use.
@@ -305,10 +305,10 @@ impl Port {
     }
 
     /// Whether every packet from this port needs a global route header (GRH), and so the peer's GID: on RoCE,
-    /// and on some InfiniBand ports, such as those of virtual functions.
+    /// on EFA, and on some InfiniBand ports, such as those of virtual functions.
     #[doc(alias = "IBV_QPF_GRH_REQUIRED")]
     pub fn needs_global_route(&self) -> bool {
-        self.link_layer() == LinkLayer::ETHERNET || self.raw.flags & GRH_REQUIRED != 0
+        self.link_layer() != LinkLayer::INFINIBAND || self.raw.flags & GRH_REQUIRED != 0
     }
 
     /// The C struct.

@@ -49,7 +49,8 @@ pub(crate) struct Quirks {
     /// Whether it speaks iWARP. There a send has no immediate data and needs a receive at once, a send or a write
     /// completes before it has arrived, the end that connected must send first, and the peer writes a read's sink.
     pub(crate) iwarp: bool,
-    /// Whether requests go through `post::iwarp::post_mended`, which says what Soft-iWARP gets wrong.
+    /// Whether requests go through `post::iwarp::post_mended`, which says what Soft-iWARP gets wrong. That also
+    /// refuses a receive without a segment, so it gets an empty one.
     pub(crate) mended_requests: bool,
     /// Whether it answers no read while a request of its own waits, behind a fence or for the read depth. Two
     /// Soft-iWARP ends then wait for each other, so a connection keeps within that depth, and its reads apart.
@@ -61,6 +62,10 @@ pub(crate) struct Quirks {
     pub(crate) traffic_classes: bool,
     /// Whether a queue pair keeps a service level. rxe drops it.
     pub(crate) service_levels: bool,
+    /// Whether a request can be solicited. EFA's provider refuses the flag.
+    pub(crate) solicited_requests: bool,
+    /// Whether a queue can be armed for solicited messages only. On Soft-iWARP it would never wake.
+    pub(crate) solicited_arming: bool,
 }
 
 impl Quirks {
@@ -77,6 +82,8 @@ impl Quirks {
             refusal_errno: libc::ECONNRESET,
             traffic_classes: true,
             service_levels: true,
+            solicited_requests: true,
+            solicited_arming: true,
         };
         match vendor_id {
             SOFT_ROCE => Self {
@@ -92,10 +99,14 @@ impl Quirks {
                 waiting_stops_answers: true,
                 reads_apart: true,
                 traffic_classes: false,
+                solicited_arming: false,
                 ..none
             },
-            BROADCOM | AMAZON => Self { extended_posting: false, ..none },
             CHELSIO | INTEL => Self { refusal_errno: libc::ECONNREFUSED, ..none },
+            BROADCOM => Self { extended_posting: false, ..none },
+            AMAZON => {
+                Self { extended_posting: false, solicited_requests: false, solicited_arming: false, ..none }
+            }
             _ => none,
         }
     }

@@ -51,7 +51,7 @@ impl Sender {
         self.number
     }
 
-    /// The sender's LID; 0 on Ethernet.
+    /// The sender's LID; 0 on Ethernet. EFA has a number of its own here.
     pub fn lid(&self) -> u16 {
         self.lid
     }

@@ -10,6 +10,7 @@ use crate::inflight::Holds;
 use crate::memory::PagedUse;
 use crate::request::{Data, Holder, Operation, WorkRequest, WriteList};
 use crate::support::unlikely;
+use crate::sys;
 
 const POST: Action = Action::Post;
 
@@ -40,10 +41,20 @@ impl Limits {
         data: &D,
     ) -> Result<usize> {
         let operation = work.operation;
+        // The call site decides the first half of each, so other requests pay nothing.
+        if matches!(work.opcode, sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_RDMA_WRITE_WITH_IMM)
+            && self.device.quirks.iwarp
+        {
+            return Err(self.lacks("immediate data", "iWARP has none: put the value in a `Message`"));
+        }
+        if work.flags & sys::IBV_SEND_SOLICITED != 0 && !self.device.quirks.solicited_requests {
+            return Err(self.lacks("solicited events", "leave out `solicited`"));
+        }
         if data.segments() > 1 {
             let most = if operation == Operation::Read { self.read_segments } else { self.segments };
-            at_most(POST, "the number of segments", data.segments(), most)
-                .map_err(|error| error.with_help("build the queue pair with a higher `max_segments`"))?;
+            if data.segments() > most {
+                return Err(self.too_many_segments(data.segments(), most));
+            }
         }
         let mut len = 0usize;
         for index in 0..data.segments() {
@@ -132,9 +143,26 @@ impl Limits {
         Ok(())
     }
 
+    #[cold]
+    fn lacks(&self, feature: &str, help: &'static str) -> Error {
+        Error::unsupported(POST, self.device.name(), feature).with_help(help)
+    }
+
+    #[cold]
+    fn too_many_segments(&self, count: usize, most: usize) -> Error {
+        let help = match most < self.segments {
+            true => "a read on this adapter takes no more: post several",
+            false => "build the queue pair with a higher `max_segments`",
+        };
+        Error::too_large(POST, "the number of segments", count as u64, most as u64).with_help(help)
+    }
+
     fn admit_atomic(&self, work: &WorkRequest<'_>, address: u64, capacity: usize) -> Result<usize> {
         if !self.device.capabilities.has(Features::ATOMICS) {
-            return Err(Error::unsupported(POST, self.device.name(), "atomic operations"));
+            return Err(self.lacks(
+                "atomic operations",
+                "send the peer a `Message`, and let its program change the word",
+            ));
         }
         for (what, address, len) in
             [("the remote word", work.remote.address(), work.remote.len()), ("its buffer", address, capacity)]
@@ -194,7 +222,7 @@ fn too_long(len: usize, most: usize, inline: bool) -> Error {
         most as u64,
     );
     if inline {
-        error.with_help("send a `Buffer` or a `Frozen`, or build the queue pair with a higher `max_inline`")
+        error.with_help("send a `Buffer` or a `Frozen`, or build the queue pair with a higher `max_inline` if the adapter has more")
     } else {
         error
     }

@@ -56,8 +56,11 @@ impl<'pd> QueuePairBuilder<'pd> {
         /// The number that its completions and events carry, such as an index into the program's
         /// table of connections. The default is 0.
         key: u32 => settings;
-        /// How many send-queue requests can be in flight. The default is 64. The adapter gets one entry more, for
-        /// [`flush`](QueuePair::flush), and most round up to a power of two: 63 pins half as much as 64.
+        /// How many send-queue requests can be in flight. The default is 64.
+        ///
+        /// For a depth that is set, the adapter gets one entry more, for [`flush`](QueuePair::flush). Most round up
+        /// to a power of two, so 127 pins half as much as 128. With the default, the request that fills the queue
+        /// is signalled instead.
         #[doc(alias = "max_send_wr")]
         send_depth: usize => demands;
         /// How many receives can be posted. The default is 63, which makes 128 completions in all.

@@ -136,7 +136,16 @@ impl PairCore {
     /// The error for a post that the provider refused with `code`.
     #[cold]
     pub(super) fn refused_post(&self, code: i32) -> Error {
-        self.context().failure(Action::Post, &post_error(code))
+        let error = self.context().failure(Action::Post, &post_error(code));
+        // Broadcom's provider and EFA's refuse what others would flush.
+        if error.errno() == Some(libc::EINVAL)
+            && self.state().is_ok_and(|state| state == QueuePairState::ERROR)
+        {
+            return error.with_help(
+                "the queue pair has stopped, and `explain` says why: close it, and make a new one",
+            );
+        }
+        error
     }
 
     /// Stops the queue pair, and `ring`, after a post that failed without proof that nothing was posted.

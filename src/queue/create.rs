@@ -81,11 +81,16 @@ impl<'pd> QueuePairBuilder<'pd> {
         demands
     }
 
+    /// The send queue's slots beyond its depth, for `flush`. One beside the default depth would double the queue.
+    fn spare_slots(&self) -> usize {
+        self.demands.send_depth.is_some().into()
+    }
+
     /// Whether the limits that the adapter states allow `sizes`. It may have others.
     fn is_within_limits<T: Transport>(&self, sizes: Sizes) -> bool {
         let limits = &self.domain.context().capabilities;
         let segments = limits.max_segments.saturating_sub(T::DATAGRAM.into()).min(MOST_RECEIVE_SEGMENTS - 1);
-        sizes.send_depth < limits.max_queue_depth
+        sizes.send_depth <= limits.max_queue_depth.saturating_sub(self.spare_slots())
             && sizes.receive_depth <= limits.max_queue_depth
             && sizes.max_segments <= segments
             && sizes.max_inline <= MOST_INLINE
@@ -105,16 +110,17 @@ impl<'pd> QueuePairBuilder<'pd> {
                 drop(unsafe { Handle::new(self.domain.verbs(), made.raw, ()) });
                 made.inline >= sizes.max_inline
             }
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => false,
             Err(error) => !may_be_too_large(error.raw_os_error()),
         }
     }
 
     fn lacks_transport<T: Transport>(&self) -> Error {
         let (transport, help) = match T::CODE {
-            sys::IBV_QPT_RC => ("reliable connections (RC)", "on EFA use datagrams: `build_connectionless`"),
-            sys::IBV_QPT_UC => {
-                ("unreliable connections (UC)", "most adapters have reliable ones: use `build`")
+            sys::IBV_QPT_RC => {
+                ("reliable connections (RC)", "EFA has datagrams only: use `build_connectionless`")
             }
+            sys::IBV_QPT_UC => ("unreliable connections (UC)", "all but EFA have reliable ones: use `build`"),
             _ => ("datagrams (UD)", "iWARP has reliable connections only: use `build`"),
         };
         Error::unsupported(CREATE, self.domain.context().name(), transport).with_help(help)
@@ -125,6 +131,9 @@ impl<'pd> QueuePairBuilder<'pd> {
         let (Sizes { send_depth, receive_depth, max_segments: segments, .. }, key) = (sizes, settings.key);
         let domain = ProtectionDomain::from_core(Arc::clone(&self.domain));
         let mut sends = Ring::for_sends(IdRange::new(QueueKind::Send, key)?, send_depth, segments);
+        if self.spare_slots() == 0 {
+            sends.forgo_spare_slot();
+        }
         if context.quirks.iwarp {
             sends.expect_sink_keys();
         }
@@ -215,15 +224,15 @@ impl<'pd> QueuePairBuilder<'pd> {
         Ok(port)
     }
 
-    /// What to ask the provider for. The send queue has a spare slot for `flush`, and a datagram's
-    /// receive a segment for its header.
+    /// What to ask the provider for. A datagram's receive has a segment for its header.
     fn attributes<T: Transport>(&self, sizes: Sizes, queues: [&CompletionCore; 2]) -> sys::ibv_qp_init_attr {
         let (Sizes { send_depth, receive_depth, max_segments, max_inline, .. }, key) =
             (sizes, self.settings.key);
         let mut wanted = sys::ibv_qp_init_attr::default();
         (wanted.qp_type, wanted.qp_context) = (T::CODE, ptr::without_provenance_mut(key as usize));
         (wanted.send_cq, wanted.recv_cq) = (queues[0].raw(), queues[1].raw());
-        (wanted.cap.max_send_wr, wanted.cap.max_send_sge) = (send_depth as u32 + 1, max_segments as u32);
+        (wanted.cap.max_send_wr, wanted.cap.max_send_sge) =
+            ((send_depth + self.spare_slots()) as u32, max_segments as u32);
         wanted.cap.max_inline_data = max_inline as u32;
         match &self.shared {
             Some(queue) => wanted.srq = queue.raw(),

@@ -34,9 +34,18 @@ impl QueuePair<'_, Connectionless> {
     ///
     /// # Errors
     /// If the datagram's header names no GID of this port, or the sender cannot be reached.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on EFA, which does not tell who sent a datagram.
     #[doc(alias = "ibv_create_ah_from_wc")]
     pub fn address_of(&self, sender: &Sender) -> Result<AddressHandle> {
         let core = self.core();
+        if core.port.needs_global_route() && sender.gid().is_none() {
+            return Err(Error::unsupported(
+                CREATE,
+                core.context().name(),
+                "answering a datagram by its header",
+            )
+            .with_help("have the sender put its `Endpoint` in the datagram, and use `address`"));
+        }
         let ((mut raw, mut header), mut route) = (sender.to_raw(), sys::ibv_ah_attr::default());
         // SAFETY: the context is live, and the three structs outlive the call.
         let code = unsafe {

@@ -11,7 +11,7 @@ use crate::inflight::{Done, Ring};
 use crate::memory::PagedUse;
 use crate::post::{Failure, admit_paged, admit_receive, post_receive};
 use crate::request::{Operation, Receive, Sink, WorkRequest};
-use crate::sys::provider;
+use crate::sys::{self, provider};
 
 /// Invariant: `ring` knows all that was posted to the receive queue of `core`, and nothing else
 /// posts there. Its depth is 0 if the queue pair has none. `segments` is below `MOST_RECEIVE_SEGMENTS`.
@@ -41,10 +41,12 @@ impl Inbound {
             }
         };
         let (id, pair) = (self.ring.next_id(), self.core.raw());
+        let needs_a_segment = len == 0 && self.core.context().quirks.mended_requests;
+        let first = header.or(needs_a_segment.then(sys::ibv_sge::default));
         // SAFETY: the sink was admitted, so it has few enough segments by the invariant. The queue pair is
         // live, and the ring takes the buffers below unless the post was refused.
         let posted = unsafe {
-            post_receive(id, header, &sink, len, |request, bad| provider::post_recv(pair, request, bad))
+            post_receive(id, first, &sink, len, |request, bad| provider::post_recv(pair, request, bad))
         };
         if let Err(Failure::Refused(_, code)) = posted {
             return Err(Rejected::new(self.core.refused_post(code), sink.returned()));

@@ -39,7 +39,7 @@ impl Outbound {
             if self.ring.is_full() {
                 return Err(Rejected::new(self.no_room(1), data.returned()));
             }
-            if !self.ring.expects_completion() {
+            if !self.ring.may_fill_unsignaled() {
                 flags |= sys::IBV_SEND_SIGNALED;
             }
         }
@@ -113,7 +113,8 @@ impl Outbound {
             return Ok(());
         }
         let id = self.ring.next_id();
-        // SAFETY: a no-op names no memory. The request before it is not one, so the spare slot is free.
+        // SAFETY: a no-op names no memory. The request before it is not one, so the spare slot is free. A queue
+        // without that slot is not full, since the request that fills it is signalled.
         match unsafe { self.poster.post(id, sys::IBV_SEND_SIGNALED, &WorkRequest::no_op(), &(), 0) } {
             Ok(()) => {
                 self.ring.push_no_op();

@@ -283,7 +283,7 @@ impl<'pd, T: Transport> QueuePair<'pd, T> {
 
     /// Makes sure that a completion will come for every request posted so far.
     ///
-    /// If the last one was unsignalled, this posts a signalled write of no bytes, from a spare slot.
+    /// If the last one was unsignalled, this posts a signalled write of no bytes, for which there is always room.
     /// A peer written in C must allow remote writes on its queue pair for that.
     ///
     /// # Errors

@@ -141,7 +141,7 @@ fn obstacle(port: &Port, ours: &Endpoint, gid: &GidEntry, peer: &Endpoint) -> Op
             "choose GID indexes of one type and family on both ends; rdma-doctor lists them",
         ));
     }
-    if peer.lid == 0 {
+    if layer == LinkLayer::INFINIBAND && peer.lid == 0 {
         return Some((
             "the peer gave no LID, which InfiniBand needs".into(),
             "check that its port is active, and exchange the LID",

@@ -59,7 +59,7 @@ macro_rules! request {
             }
 
             /// Whether to ask for a completion of its own. By default a single request and the last
-            /// of a batch do. The queue adds one where it could otherwise fill for good, and to
+            /// of a batch do. The queue may add one to the request that fills it, and adds one to
             /// every datagram.
             #[inline(always)]
             #[doc(alias = "IBV_SEND_SIGNALED")]
@@ -89,7 +89,7 @@ macro_rules! request {
 macro_rules! notifying {
     ($opcode:ident) => {
         /// Adds 32 bits that the peer reads with [`Done::immediate`](crate::Done::immediate). They
-        /// use up one of its receives, with a write too.
+        /// use up one of its receives, with a write too. On iWARP such a request is refused.
         #[inline(always)]
         #[doc(alias = "imm_data")]
         pub fn immediate(mut self, value: u32) -> Self {

@@ -73,7 +73,8 @@ impl State {
         if payload.len > node.profile.mtu {
             return Err(Halt::Fails(IBV_WC_LOC_LEN_ERR));
         }
-        let source = route.global.and_then(|global| Some((node.gid(global.source_index)?, global)));
+        let global = route.global.filter(|_| !node.is_efa());
+        let source = global.and_then(|global| Some((node.gid(global.source_index)?, global)));
         let mut header =
             source.map_or([0; 40], |((gid, kind), global)| write_header(gid, kind, global, payload.len));
         let mut packet = Spans::one(Span::of(&mut header));

@@ -55,6 +55,7 @@ impl Node {
                 node.lid = (index % 0xbfff) as u16 + 1;
                 node.gids[0] = Some((link_local, sys::IBV_GID_TYPE_IB));
             }
+            Protocol::Efa => node.gids[0] = Some((link_local, sys::IBV_GID_TYPE_IB)),
             Protocol::Roce => {
                 for (pair, gid) in
                     [link_local, node.ipv4().to_ipv6_mapped(), node.ipv6()].into_iter().enumerate()
@@ -113,7 +114,7 @@ impl Node {
     }
 
     pub(super) fn has_address(&self, ip: IpAddr) -> bool {
-        [IpAddr::V4(self.ipv4()), IpAddr::V6(self.ipv6())].contains(&ip.to_canonical())
+        !self.is_efa() && [IpAddr::V4(self.ipv4()), IpAddr::V6(self.ipv6())].contains(&ip.to_canonical())
     }
 
     /// Its address of the same family as `other`.
@@ -128,6 +129,10 @@ impl Node {
 
     pub(super) fn gid(&self, index: u8) -> Option<(Ipv6Addr, u32)> {
         *self.gids.get(usize::from(index))?
+    }
+
+    pub(super) fn is_efa(&self) -> bool {
+        self.profile.protocol == Protocol::Efa
     }
 
     pub(super) fn is_iwarp(&self) -> bool {

@@ -40,7 +40,9 @@ impl State {
         self.begin(self.objects[id].node, Call::Post)?;
         let (pair, node) = (&self.pairs[id], self.node_of(id));
         let lacks = |work: &Work| {
-            work.has_immediate() && node.is_iwarp() || work.is_atomic() && !node.profile.atomics
+            work.has_immediate() && node.is_iwarp()
+                || work.has_flag(IBV_SEND_SOLICITED) && node.is_efa()
+                || work.is_atomic() && !node.profile.atomics
         };
         if staged.works().any(lacks) || pair.state() == IBV_QPS_ERR && node.profile.refuses_posts_when_stopped
         {

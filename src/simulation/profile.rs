@@ -13,6 +13,8 @@ pub enum Protocol {
     /// Reliable connections over TCP, made only by rdma_cm. A send has no immediate data, a message
     /// without a receive ends the connection, and a read's sink needs remote write access.
     Iwarp,
+    /// Datagrams only, addressed by GID. They arrive without a header, and there is no IP address.
+    Efa,
 }
 
 /// How far an adapter has memory windows.
@@ -163,6 +165,25 @@ impl Profile {
         ..Self::PLAIN
     };
 
+    /// Amazon's Elastic Fabric Adapter. Its limits come from its firmware, so these are guesses.
+    pub(crate) const EFA: Self = Self {
+        name: "efa",
+        protocol: Protocol::Efa,
+        vendor_id: 0x1d0f,
+        part_id: 0xefa1,
+        longest_message: 4096,
+        most_depth: 4096,
+        most_segments: 2,
+        most_read_segments: 1,
+        most_inline: 32,
+        incoming_reads: 0,
+        outgoing_reads: 0,
+        atomics: false,
+        multicast: false,
+        refuses_posts_when_stopped: true,
+        ..Self::PLAIN
+    };
+
     /// The profile with this name, in either letter case and with `_` for `-`.
     pub(crate) fn named(name: &str) -> Result<Self> {
         let all = [
@@ -172,6 +193,7 @@ impl Profile {
             Self::BROADCOM,
             Self::IWARP,
             Self::OMNI_PATH,
+            Self::EFA,
         ];
         let wanted = name.trim().replace('_', "-");
         all.iter().find(|profile| profile.name.eq_ignore_ascii_case(&wanted)).cloned().ok_or_else(|| {

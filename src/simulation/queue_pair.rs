@@ -132,7 +132,7 @@ impl State {
         self.check_present(domain)?;
         let node = self.node_of(domain);
         let profile = &node.profile;
-        if node.is_iwarp() && transport != IBV_QPT_RC {
+        if node.is_iwarp() && transport != IBV_QPT_RC || node.is_efa() && transport != IBV_QPT_UD {
             return Err(libc::EOPNOTSUPP);
         }
         // No query tells this limit, so a program has to try.
@@ -226,7 +226,7 @@ impl State {
     /// The kernel's checks of a route from `node`. On RoCE it also has to find the peer's MAC address.
     fn check_route(&mut self, node: usize, route: Route) -> Answer {
         let is_roce = self.nodes[node].profile.protocol == Protocol::Roce;
-        let needs_gid = is_roce || self.nodes[node].profile.needs_global_route;
+        let needs_gid = is_roce || self.nodes[node].is_efa() || self.nodes[node].profile.needs_global_route;
         if route.port != 1 || needs_gid && route.global.is_none() {
             return Err(
                 self.violation(libc::EINVAL, "a route names the port, and a GID where that needs one")

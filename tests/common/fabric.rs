@@ -9,17 +9,25 @@ use std::env;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 
-use safe_rdma::{Context, Device, Features, GidEntry, GidType, LinkLayer, Port};
+use safe_rdma::{Context, Device, Features, GidEntry, GidType, LinkLayer, Port, PostingPath, QueuePair};
 
 use super::{Domain, connectx, domain, guest, is_alone};
+
+const BOTH_PATHS: &[PostingPath] = &[PostingPath::Extended, PostingPath::Classic];
+const CLASSIC_PATH: &[PostingPath] = &[PostingPath::Classic];
 
 pub struct Fabric {
     /// Where clients connect from, and where servers listen.
     pub near: Node,
     pub far: Node,
     pub link_layer: LinkLayer,
+    pub iwarp: bool,
     /// All that the adapters offer.
     pub features: Features,
+    /// The ways in which they can post. The first is the default.
+    pub paths: &'static [PostingPath],
+    /// The most bytes that a request of theirs can copy inline.
+    pub most_inline: usize,
     /// Whether a loan uses a memory window when the program does not choose.
     pub lends_by_window: bool,
     /// The name of a thread that does the adapters' work in this process.
@@ -49,7 +57,10 @@ impl Fabric {
             near: Node::of_lab("mlx5_", 0),
             far: Node::of_lab("mlx5_", 1),
             link_layer,
+            iwarp: false,
             features: everywhere | Features::TIMESTAMPS,
+            paths: BOTH_PATHS,
+            most_inline: 972,
             lends_by_window: true,
             adapter_thread: Some(connectx::THREAD),
             objects: connectx::objects,
@@ -59,7 +70,10 @@ impl Fabric {
             near: Node::of_lab(driver, 0),
             far: Node::of_lab(driver, 1),
             link_layer: LinkLayer::ETHERNET,
+            iwarp: false,
             features,
+            paths: BOTH_PATHS,
+            most_inline: 512,
             lends_by_window: false,
             adapter_thread: None,
             objects: guest::objects,
@@ -67,7 +81,12 @@ impl Fabric {
         };
         match name {
             "soft-roce" => in_guest("rxe", everywhere | Features::MULTICAST),
-            "soft-iwarp" => in_guest("siw", Features::SHARED_RECEIVE_QUEUES),
+            "soft-iwarp" => Self {
+                iwarp: true,
+                paths: CLASSIC_PATH,
+                most_inline: 80,
+                ..in_guest("siw", Features::SHARED_RECEIVE_QUEUES)
+            },
             "adapter" => Self {
                 near: Node::of_adapter(),
                 far: Node::of_adapter(),
@@ -97,12 +116,12 @@ impl Fabric {
             | Features::MULTICAST
             | Features::TIMESTAMPS
             | Features::ON_DEMAND_PAGING;
-        let (link_layer, features) = match profile {
-            "connectx" => (LinkLayer::ETHERNET, connectx),
-            "connectx-infiniband" | "connectx-infiniband-vf" => (LinkLayer::INFINIBAND, connectx),
-            "broadcom" => (LinkLayer::ETHERNET, common),
-            "iwarp" => (LinkLayer::ETHERNET, Features::SHARED_RECEIVE_QUEUES),
-            "omni-path" => (LinkLayer::INFINIBAND, common | Features::MULTICAST),
+        let (link_layer, features, most_inline) = match profile {
+            "connectx" => (LinkLayer::ETHERNET, connectx, 972),
+            "connectx-infiniband" | "connectx-infiniband-vf" => (LinkLayer::INFINIBAND, connectx, 972),
+            "broadcom" => (LinkLayer::ETHERNET, common, 96),
+            "iwarp" => (LinkLayer::ETHERNET, Features::SHARED_RECEIVE_QUEUES, 48),
+            "omni-path" => (LinkLayer::INFINIBAND, common | Features::MULTICAST, 0),
             _ => panic!("{} has no simulated fabric {profile:?}", file!()),
         };
         simulated::fail_at_exit_if_rules_were_broken();
@@ -110,7 +129,10 @@ impl Fabric {
             near: Node::of_lab("sim", 0),
             far: Node::of_lab("sim", 1),
             link_layer,
+            iwarp: profile == "iwarp",
             features,
+            paths: if profile.starts_with("connectx") { BOTH_PATHS } else { CLASSIC_PATH },
+            most_inline,
             lends_by_window: features.contains(Features::WINDOWS),
             adapter_thread: None,
             objects: simulated::objects,
@@ -122,7 +144,11 @@ impl Fabric {
     fn on_one_device(mut self, device: String) -> Self {
         let context = Context::open(&device).unwrap();
         self.link_layer = context.active_port().unwrap().link_layer();
-        self.features = context.capabilities().features;
+        (self.iwarp, self.features) = (context.device().is_iwarp(), context.capabilities().features);
+        let builder = QueuePair::builder(domain(&device));
+        let extended = builder.build().unwrap().posting_path() == PostingPath::Extended;
+        self.paths = if extended { BOTH_PATHS } else { CLASSIC_PATH };
+        self.most_inline = builder.max_inline(usize::MAX).build().unwrap_err().limit().unwrap() as usize;
         self.lends_by_window = self.features.contains(Features::WINDOWS) && !device.starts_with("rxe");
         (self.near.device, self.far.device) = (device.clone(), device);
         self

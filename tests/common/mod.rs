@@ -5,6 +5,7 @@ mod checks;
 mod connectx;
 mod fabric;
 mod guest;
+mod joining;
 mod process;
 #[cfg(feature = "sim")]
 mod simulated;
@@ -12,11 +13,15 @@ mod simulated;
 use std::sync::Arc;
 use std::time::Duration;
 
-use safe_rdma::{Buffer, Context, Gid, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder, sys};
+use safe_rdma::{
+    Buffer, Context, Frozen, Gid, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder, Read,
+    RemoteSlice, sys,
+};
 
 pub use self::checks::*;
 pub use self::fabric::*;
 pub use self::guest::*;
+pub use self::joining::*;
 pub use self::process::*;
 
 /// Long enough for an emulated guest on a busy machine.
@@ -29,9 +34,9 @@ pub fn domain(device: &str) -> Domain {
     Arc::new(ProtectionDomain::new(Arc::new(Context::open(device).unwrap())).unwrap())
 }
 
-/// Runs `test` once for each way of posting.
+/// Runs `test` once for each way of posting that the fabric has.
 pub fn on_both_paths(test: impl Fn(PostingPath)) {
-    for path in [PostingPath::Extended, PostingPath::Classic] {
+    for &path in fabric().paths {
         println!("posting path: {path:?}");
         test(path);
     }
@@ -59,9 +64,26 @@ impl End {
         buffer
     }
 
+    /// A source of `bytes` that works without inline data too.
+    pub fn frozen(&self, bytes: &[u8]) -> Frozen {
+        self.holding(bytes).freeze()
+    }
+
+    pub fn confirm(&mut self) {
+        confirm(&mut self.qp, &self.domain);
+    }
+
     /// The next request to end, whatever its outcome.
     pub fn next(&mut self) -> safe_rdma::Done {
         self.qp.wait(PATIENCE).unwrap()
+    }
+}
+
+/// Waits until the peer has all that `qp` has completed. On iWARP only the answer to a later read proves that.
+pub fn confirm(qp: &mut QueuePair<'_>, domain: &Domain) {
+    if fabric().iwarp {
+        qp.post(Read::new(Buffer::with_capacity(domain, 1).unwrap(), RemoteSlice::default())).unwrap();
+        qp.wait(PATIENCE).unwrap().check().unwrap();
     }
 }
 
@@ -80,8 +102,7 @@ pub fn connected_with(
         assert_eq!(qp.posting_path(), path);
         (qp, domain)
     });
-    let b = b.connect(&a.endpoint().unwrap()).unwrap();
-    let a = a.connect(&b.endpoint().unwrap()).unwrap();
+    let (a, b) = join_pairs(a, b);
     (End { qp: a, domain: a_domain }, End { qp: b, domain: b_domain })
 }
 

@@ -19,14 +19,9 @@ fn limit_of<T>(what: &str, asked: usize, make: impl Fn(usize) -> Result<T>) -> u
 #[test]
 fn queue_pairs() {
     let domain = domain("rxe0");
-    let (most, builder) = (domain.context().capabilities(), || QueuePair::builder(&domain));
-    for error in [builder().send_depth(usize::MAX), builder().receive_depth(usize::MAX)].map(|b| b.build()) {
-        let error = error.unwrap_err();
-        says(&error, ErrorKind::LimitExceeded, &["make a queue pair", "depth is 18446744073709551615"]);
-        // The send queue keeps one slot for `flush`.
-        let spare = usize::from(error.reason().contains("send"));
-        assert_eq!(error.limit(), Some((most.max_queue_depth - spare) as u64));
-    }
+    let builder = || QueuePair::builder(&domain);
+    limit_of("send depth", usize::MAX, |depth| builder().send_depth(depth).build());
+    limit_of("receive depth", usize::MAX, |depth| builder().receive_depth(depth).build());
     assert_eq!(limit_of("segments", 1000, |count| builder().max_segments(count).build()), 31);
     assert_eq!(limit_of("inline size", 4000, |size| builder().max_inline(size).build()), 512);
 }

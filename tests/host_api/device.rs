@@ -170,6 +170,7 @@ mod link_layer {
     use crate::*;
     const fn code(it: LinkLayer) -> u32 { it.code() }
     const _: &[LinkLayer] = &[LinkLayer::INFINIBAND, LinkLayer::ETHERNET];
+    const _: LinkLayer = LinkLayer::UNSPECIFIED;
     fn traits(it: LinkLayer)
         -> impl Clone + Copy + Debug + Display + Eq + Hash + PartialEq + Send + Sync + Unpin {
         it

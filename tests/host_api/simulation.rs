@@ -4,6 +4,7 @@ mod adapter {
     use crate::{sim::*, *};
     const _: &[fn() -> Adapter] = &[Adapter::connectx, Adapter::connectx_infiniband, Adapter::broadcom,
         Adapter::iwarp, Adapter::omni_path];
+    const _: fn() -> Adapter = Adapter::efa;
     fn name(it: &Adapter) -> &'static str { it.name() }
     fn traits(it: Adapter) -> impl Clone + Debug + FromStr<Err = Error> + Send + Sync + Unpin { it }
 }

@@ -69,10 +69,15 @@ fn no_request_of_a_connection_allocates() {
             qp.post(Read::new(pool.try_take().unwrap(), remote)).unwrap();
             qp.post(FetchAdd::new(pool.try_take().unwrap(), remote, 1)).unwrap();
         }),
-        ("inline", |qp, _, _, remote| qp.post(Write::new(b"inline", remote)).unwrap()),
-        ("flushed", |qp, _, _, remote| {
+        ("inline", |qp, _, _, remote| {
+            qp.post(Write::new(b"inline", remote)).unwrap();
+            let mut batch = qp.batch(1).unwrap();
+            batch.push(Write::new(b"inline", remote)).unwrap();
+            batch.submit().unwrap();
+        }),
+        ("flushed", |qp, frozen, _, remote| {
             for _ in 0..4 {
-                qp.post(Write::new(b"inline", remote).signaled(false)).unwrap();
+                qp.post(Write::new(&frozen[0], remote).signaled(false)).unwrap();
                 qp.flush().unwrap();
             }
         }),
@@ -82,7 +87,7 @@ fn no_request_of_a_connection_allocates() {
         ("batch", |qp, frozen, pool, remote| {
             let mut batch = qp.batch(3).unwrap();
             batch.push(Write::new(&frozen[0], remote)).unwrap();
-            batch.push(Write::new(b"inline", remote).tag(1)).unwrap();
+            batch.push(Write::new(&frozen[1], remote).tag(1)).unwrap();
             batch.push(Read::new(pool.try_take().unwrap(), remote)).unwrap();
             batch.submit().unwrap();
         }),
@@ -95,8 +100,14 @@ fn no_request_of_a_connection_allocates() {
             );
         }),
     ];
+    let applies = |(name, _): &(&str, Work)| match *name {
+        "inline" => fabric().most_inline > 0,
+        // iWARP has no atomics, and registers the sink of each read.
+        "owned" | "batch" => !fabric().iwarp,
+        _ => true,
+    };
     on_both_paths(|path| {
-        for (name, work) in works {
+        for (name, work) in works.into_iter().filter(applies) {
             let (mut a, b, [queue, _]) = polled(path, |builder| builder.send_depth(8).max_segments(2));
             let exposed = b.holding(&[0; 16]).expose(Atomic).unwrap();
             let frozen = [b"one", b"two"].map(|bytes| a.holding(bytes).freeze());
@@ -108,6 +119,7 @@ fn no_request_of_a_connection_allocates() {
                 }
             });
             assert_eq!((name, count, pool.available()), (name, 0, 3));
+            a.confirm();
             assert_ne!(exposed.revoke().unwrap()[0], 0);
         }
     });
@@ -118,38 +130,17 @@ fn no_receive_allocates() {
     on_both_paths(|path| {
         let (mut a, mut b, [sends, receives]) = polled(path, |builder| builder.receive_depth(2));
         let (pool, mut scratch) = (BufferPool::new(&b.domain, 3, 16).unwrap(), Scratch::default());
+        let message = a.frozen(b"message");
         let count = calls(|| {
             for _ in 0..ROUNDS {
                 while b.qp.post_receive(Receive::new(pool.try_take().unwrap())).is_ok() {
-                    a.qp.post(Message::new(b"message").immediate(1)).unwrap();
+                    a.qp.post(Message::new(&message)).unwrap();
                 }
                 drain(&mut a.qp, 2, &sends, &mut scratch);
                 drain(&mut b.qp, 2, &receives, &mut scratch);
             }
         });
         assert_eq!((count, pool.available()), (0, 3));
-    });
-}
-
-#[test]
-fn no_datagram_allocates() {
-    on_both_paths(|path| {
-        let domain = near().domain();
-        let queue = queue(&domain, 16);
-        let builder = builder(&domain, path).send_depth(2).receive_depth(2).completion_queue(&queue);
-        let mut qp = builder.build_connectionless().unwrap();
-        let addresses = [(); 2].map(|()| qp.address(&qp.endpoint().unwrap()).unwrap());
-        let (pool, mut scratch) = (BufferPool::new(&domain, 2, 16).unwrap(), Scratch::default());
-        let count = calls(|| {
-            for _ in 0..ROUNDS {
-                for address in &addresses {
-                    qp.post_receive(Receive::new(pool.try_take().unwrap())).unwrap();
-                    qp.post(Datagram::new(b"datagram", address)).unwrap();
-                }
-                drain(&mut qp, 2, &queue, &mut scratch);
-            }
-        });
-        assert_eq!((count, pool.available()), (0, 2));
     });
 }
 
@@ -164,10 +155,11 @@ fn no_shared_receive_allocates() {
             builder(&domain, path).completion_queue(&receives).shared_receive_queue(&shared),
         );
         let (pool, mut scratch) = (BufferPool::new(&domain, 1, 16).unwrap(), Scratch::default());
+        let message = frozen(&domain, b"shared");
         let count = calls(|| {
             for _ in 0..ROUNDS {
                 shared.post(Receive::new(pool.try_take().unwrap())).unwrap();
-                a.post(Message::new(b"shared")).unwrap();
+                a.post(Message::new(&message)).unwrap();
                 drain(&mut a, 63, &sends, &mut scratch);
                 let completion = receives.wait(&mut scratch, PATIENCE).unwrap().next().unwrap();
                 assert_eq!(&shared.complete(completion).unwrap().finish().unwrap()[..], b"shared");
@@ -177,22 +169,53 @@ fn no_shared_receive_allocates() {
     });
 }
 
-#[test]
-fn no_loan_after_the_first_allocates() {
-    on_both_paths(|path| {
-        let (mut a, _b, [queue, _]) = polled(path, |builder| builder);
-        let (pool, mut scratch) = (BufferPool::new(&a.domain, 2, 16).unwrap(), Scratch::default());
-        let mut lend = || {
-            let mut buffer = pool.try_take().unwrap();
-            buffer.set_len(16).unwrap();
-            let loan = a.qp.lend(buffer, WriteOnly).unwrap();
-            a.qp.post(Bind::new(&loan).signaled(false)).unwrap();
-            a.qp.post(Invalidate::new(&loan)).unwrap();
-            let completion = queue.wait(&mut scratch, PATIENCE).unwrap().next().unwrap();
-            let proof = a.qp.complete(completion).unwrap().next().unwrap();
-            a.qp.reclaim(loan, &proof).unwrap();
-        };
-        lend();
-        assert_eq!(calls(|| (0..ROUNDS).for_each(|_| lend())), 0);
-    });
+mod not_iwarp {
+    use super::*;
+
+    #[test]
+    fn no_datagram_allocates() {
+        on_both_paths(|path| {
+            let domain = near().domain();
+            let queue = queue(&domain, 16);
+            let builder = builder(&domain, path).send_depth(2).receive_depth(2).completion_queue(&queue);
+            let mut qp = builder.build_connectionless().unwrap();
+            let addresses = [(); 2].map(|()| qp.address(&qp.endpoint().unwrap()).unwrap());
+            let (pool, mut scratch) = (BufferPool::new(&domain, 2, 16).unwrap(), Scratch::default());
+            let datagram = frozen(&domain, b"datagram");
+            let count = calls(|| {
+                for _ in 0..ROUNDS {
+                    for address in &addresses {
+                        qp.post_receive(Receive::new(pool.try_take().unwrap())).unwrap();
+                        qp.post(Datagram::new(&datagram, address)).unwrap();
+                    }
+                    drain(&mut qp, 2, &queue, &mut scratch);
+                }
+            });
+            assert_eq!((count, pool.available()), (0, 2));
+        });
+    }
+}
+
+mod with_windows {
+    use super::*;
+
+    #[test]
+    fn no_loan_after_the_first_allocates() {
+        on_both_paths(|path| {
+            let (mut a, _b, [queue, _]) = polled(path, |builder| builder);
+            let (pool, mut scratch) = (BufferPool::new(&a.domain, 2, 16).unwrap(), Scratch::default());
+            let mut lend = || {
+                let mut buffer = pool.try_take().unwrap();
+                buffer.set_len(16).unwrap();
+                let loan = a.qp.lend(buffer, WriteOnly).unwrap();
+                a.qp.post(Bind::new(&loan).signaled(false)).unwrap();
+                a.qp.post(Invalidate::new(&loan)).unwrap();
+                let completion = queue.wait(&mut scratch, PATIENCE).unwrap().next().unwrap();
+                let proof = a.qp.complete(completion).unwrap().next().unwrap();
+                a.qp.reclaim(loan, &proof).unwrap();
+            };
+            lend();
+            assert_eq!(calls(|| (0..ROUNDS).for_each(|_| lend())), 0);
+        });
+    }
 }

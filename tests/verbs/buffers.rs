@@ -19,7 +19,7 @@ fn the_programs_own_memory_is_filled_in_place_and_given_back() {
     ) -> T {
         let buffer = MemoryRegion::from_owner(&b.domain, owner).unwrap().into_buffer();
         b.qp.post_receive(Receive::new(buffer)).unwrap();
-        a.qp.post(Message::new(b"abc")).unwrap();
+        a.qp.post(Message::new(&a.frozen(b"abc"))).unwrap();
         let buffer = b.next().finish().unwrap();
         let mut front = refused(buffer.into_owner::<String>(), InvalidInput, "String");
         let back = front.split_off(1).unwrap();
@@ -109,7 +109,7 @@ fn one_part_is_in_flight_while_the_program_writes_the_other() {
         let mut header = body.split_to(8).unwrap();
         b.qp.post_receive(Receive::new(body)).unwrap();
         header.put_slice(b"head:");
-        a.qp.post(Message::new(b"body")).unwrap();
+        a.qp.post(Message::new(&a.frozen(b"body"))).unwrap();
         let mut body = b.next().finish().unwrap();
         let mut whole = refused(body.unsplit(header), InvalidInput, "neighbours");
         refused(whole.unsplit(b.empty(8)), InvalidInput, "neighbours");

@@ -38,21 +38,6 @@ fn an_endpoint_has_these_bytes() {
 }
 
 #[test]
-fn the_endpoint_of_a_queue_pair_also_tells_its_transport_fabric_and_partition() {
-    let qp = QueuePair::builder(near().domain()).build().unwrap();
-    let endpoint = qp.endpoint().unwrap();
-    let [link_layer, gid_type, global] =
-        if fabric().link_layer == LinkLayer::INFINIBAND { [1, 0, 0] } else { [2, 2, 1] };
-    let expected = changed(ENDPOINT, 1, &[2, link_layer, gid_type, 5, 16, 16, global]);
-    let expected = changed(expected, 8, &qp.number().to_be_bytes());
-    let expected = changed(expected, 12, &endpoint.sequence_number().to_be_bytes());
-    let expected = changed(expected, 16, &[0x11, 0x11, 0x11, 0x11, 0, 0, 0xff, 0xff]);
-    let expected = changed(expected, 20, &near().port().lid().to_be_bytes());
-    let expected = changed(expected, 24, &fabric().gid_pairs()[0][0].gid.to_bytes());
-    assert_eq!((endpoint.to_bytes(), Endpoint::from_bytes(&expected).unwrap()), (expected, endpoint));
-}
-
-#[test]
 fn wrong_bytes_are_refused_with_the_cause() {
     use ErrorKind::Protocol;
     fails(RemoteSlice::from_bytes(&[]), Protocol, "0 bytes instead of 21");
@@ -89,4 +74,23 @@ fn damaged_bytes_are_refused_or_read_as_something_that_can_be_written_again() {
         }
     }
     assert!((1000..4000).contains(&accepted), "{accepted}");
+}
+
+mod not_iwarp {
+    use super::*;
+
+    #[test]
+    fn the_endpoint_of_a_queue_pair_also_tells_its_transport_fabric_and_partition() {
+        let qp = QueuePair::builder(near().domain()).build().unwrap();
+        let endpoint = qp.endpoint().unwrap();
+        let [link_layer, gid_type, global] =
+            if fabric().link_layer == LinkLayer::INFINIBAND { [1, 0, 0] } else { [2, 2, 1] };
+        let expected = changed(ENDPOINT, 1, &[2, link_layer, gid_type, 5, 16, 16, global]);
+        let expected = changed(expected, 8, &qp.number().to_be_bytes());
+        let expected = changed(expected, 12, &endpoint.sequence_number().to_be_bytes());
+        let expected = changed(expected, 16, &[0x11, 0x11, 0x11, 0x11, 0, 0, 0xff, 0xff]);
+        let expected = changed(expected, 20, &near().port().lid().to_be_bytes());
+        let expected = changed(expected, 24, &fabric().gid_pairs()[0][0].gid.to_bytes());
+        assert_eq!((endpoint.to_bytes(), Endpoint::from_bytes(&expected).unwrap()), (expected, endpoint));
+    }
 }

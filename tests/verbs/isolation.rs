@@ -5,24 +5,16 @@ use safe_rdma::*;
 use crate::common::*;
 use crate::support::*;
 
-const DENIED: Outcome = Outcome::Failed(Status::REMOTE_ACCESS);
-
-/// Writes over all of `target`.
-fn write(peer: &mut End, target: RemoteSlice) -> Outcome {
-    peer.qp.post(Write::new(peer.holding(&vec![b'!'; target.len()]), target)).unwrap();
-    peer.next().outcome()
-}
-
-fn read(peer: &mut End, source: RemoteSlice) -> Outcome {
+fn may_read(peer: &mut End, source: RemoteSlice) -> bool {
     peer.qp.post(Read::new(peer.empty(source.len()), source)).unwrap();
     let (_, outcome, buffer) = peer.next().into_parts();
     assert_eq!(buffer.unwrap().len(), if outcome.is_done() { source.len() } else { 0 });
-    outcome
+    allowed(outcome)
 }
 
-fn add(peer: &mut End, target: RemoteSlice) -> Outcome {
+fn may_add(peer: &mut End, target: RemoteSlice) -> bool {
     peer.qp.post(FetchAdd::new(peer.empty(8), target, 1)).unwrap();
-    peer.next().outcome()
+    allowed(peer.next().outcome())
 }
 
 /// Three neighbours of 8 dots each, in one region.
@@ -48,12 +40,13 @@ fn moved(remote: RemoteSlice, (start, len): (i64, usize)) -> RemoteSlice {
 #[test]
 fn one_byte_beyond_exposed_memory_is_denied() {
     on_both_paths(|path| {
-        for (range, access) in BEYOND.into_iter().flat_map(|range| [write, read].map(|f| (range, f))) {
+        for (range, access) in BEYOND.into_iter().flat_map(|range| [may_write, may_read].map(|f| (range, f)))
+        {
             let (a, mut b) = windowed(path);
             let [front, middle, back] = thirds(&a);
             let exposed = middle.expose(ReadWrite).unwrap();
-            assert_eq!(read(&mut b, exposed.remote()), Outcome::Done);
-            assert_eq!(access(&mut b, moved(exposed.remote(), range)), DENIED, "{range:?}");
+            assert!(may_read(&mut b, exposed.remote()));
+            assert!(!access(&mut b, moved(exposed.remote(), range)), "{range:?}");
             assert_unchanged([front, exposed.revoke().unwrap(), back]);
         }
     });
@@ -62,13 +55,14 @@ fn one_byte_beyond_exposed_memory_is_denied() {
 #[test]
 fn one_byte_beyond_a_loan_is_denied() {
     on_both_paths(|path| {
-        for (range, access) in BEYOND.into_iter().flat_map(|range| [write, read].map(|f| (range, f))) {
+        for (range, access) in BEYOND.into_iter().flat_map(|range| [may_write, may_read].map(|f| (range, f)))
+        {
             let (mut a, mut b) = windowed(path);
             let [front, middle, back] = thirds(&a);
             let loan = bound(&mut a, middle, ReadWrite);
-            assert!(loan.is_window());
-            assert_eq!(read(&mut b, loan.remote()), Outcome::Done);
-            assert_eq!(access(&mut b, moved(loan.remote(), range)), DENIED, "{range:?}");
+            assert_eq!(loan.is_window(), has(Features::WINDOWS));
+            assert!(may_read(&mut b, loan.remote()));
+            assert!(!access(&mut b, moved(loan.remote(), range)), "{range:?}");
             assert_unchanged([front, loan.revoke().unwrap(), back]);
         }
     });
@@ -80,20 +74,8 @@ fn a_key_of_another_domain_is_denied() {
         let (a, mut b) = windowed(path);
         let other = std::sync::Arc::new(ProtectionDomain::new(context(&a.domain)).unwrap());
         let exposed = holding(&other, b"........").expose(ReadWrite).unwrap();
-        assert_eq!(write(&mut b, exposed.remote()), DENIED);
+        assert!(!may_write(&mut b, exposed.remote()));
         assert_unchanged([exposed.revoke().unwrap()]);
-    });
-}
-
-#[test]
-fn a_loan_to_another_connection_of_the_domain_is_denied() {
-    on_both_paths(|path| {
-        let (mut a, b) = windowed(path);
-        let (_second, qp) = reliable(builder(&a.domain, path), builder(&b.domain, path));
-        let buffer = a.holding(b"........");
-        let loan = bound(&mut a, buffer, ReadWrite);
-        assert_eq!(write(&mut End { qp, domain: b.domain.clone() }, loan.remote()), DENIED);
-        assert_unchanged([loan.revoke().unwrap()]);
     });
 }
 
@@ -103,12 +85,12 @@ fn a_key_that_has_ended_is_denied() {
     let ways: [Way; 4] = [
         |_, b, buffer| {
             let exposed = buffer.expose(ReadWrite).unwrap();
-            assert_eq!(read(b, exposed.remote()), Outcome::Done);
+            assert!(may_read(b, exposed.remote()));
             (exposed.remote(), exposed.revoke().unwrap())
         },
         |a, b, buffer| {
             let loan = bound(a, buffer, ReadWrite);
-            assert_eq!(read(b, loan.remote()), Outcome::Done);
+            assert!(may_read(b, loan.remote()));
             (loan.remote(), loan.revoke().unwrap())
         },
         |a, _, buffer| {
@@ -127,13 +109,14 @@ fn a_key_that_has_ended_is_denied() {
         },
     ];
     on_both_paths(|path| {
-        for (way, end) in ways.iter().enumerate() {
+        // A peer can end only a window.
+        for (way, end) in ways.iter().enumerate().take(if has(Features::WINDOWS) { 4 } else { 3 }) {
             let (mut a, mut b) = windowed(path);
             let buffer = a.holding(b"........");
             let (remote, buffer) = end(&mut a, &mut b, buffer);
             // The same bytes are open again, under another key.
             let again = bound(&mut a, buffer, ReadWrite);
-            assert_eq!(write(&mut b, remote), DENIED, "way {way}");
+            assert!(!may_write(&mut b, remote), "way {way}");
             assert_unchanged([again.revoke().unwrap()]);
         }
     });
@@ -152,7 +135,7 @@ fn dropping_what_was_exposed_or_lent_closes_it_before_the_pool_has_it() {
                 false => buffer.expose(ReadWrite).unwrap().remote(),
             };
             let mut buffer = pool.try_take().unwrap();
-            assert_eq!(write(&mut b, remote), DENIED);
+            assert!(!may_write(&mut b, remote));
             buffer.set_len(8).unwrap();
             assert_unchanged([buffer]);
         }
@@ -161,34 +144,36 @@ fn dropping_what_was_exposed_or_lent_closes_it_before_the_pool_has_it() {
 
 #[test]
 fn a_key_allows_only_its_access() {
-    fn denied(path: PostingPath, access: impl Access, request: fn(&mut End, RemoteSlice) -> Outcome) {
+    fn denied(path: PostingPath, access: impl Access, request: fn(&mut End, RemoteSlice) -> bool) {
         let (a, mut b) = windowed(path);
         let exposed = a.holding(b"........").expose(access).unwrap();
-        assert_eq!(request(&mut b, exposed.remote()), DENIED);
+        assert!(!request(&mut b, exposed.remote()));
         let (mut a, mut b) = windowed(path);
         let buffer = a.holding(b"........");
         let loan = bound(&mut a, buffer, access);
-        assert_eq!(request(&mut b, loan.remote()), DENIED);
+        assert!(!request(&mut b, loan.remote()));
         assert_unchanged([exposed.revoke().unwrap(), loan.revoke().unwrap()]);
     }
     on_both_paths(|path| {
-        denied(path, ReadOnly, write);
-        denied(path, ReadOnly, add);
-        denied(path, WriteOnly, read);
-        denied(path, ReadWrite, add);
+        denied(path, ReadOnly, may_write);
+        denied(path, WriteOnly, may_read);
+        if has(Features::ATOMICS) {
+            denied(path, ReadOnly, may_add);
+            denied(path, ReadWrite, may_add);
+        }
     });
 }
 
 #[test]
 fn memory_that_was_never_exposed_is_denied_even_with_its_key() {
     on_both_paths(|path| {
-        for access in [write, read] {
+        for access in [may_write, may_read] {
             let (a, mut b) = windowed(path);
             let buffer = a.holding(b"........");
             // SAFETY: the region lives as long as the buffer.
             let key = unsafe { (*buffer.as_raw()).lkey };
             let remote = RemoteSlice::new(buffer.as_ptr().addr() as u64, 8, key).unwrap();
-            assert_eq!(access(&mut b, remote), DENIED);
+            assert!(!access(&mut b, remote));
             assert_unchanged([buffer]);
         }
     });
@@ -200,10 +185,26 @@ fn a_message_longer_than_its_receive_touches_no_neighbour() {
         let (mut a, mut b) = windowed(path);
         let [front, middle, back] = thirds(&a);
         a.qp.post_receive(Receive::new(middle)).unwrap();
-        b.qp.post(Message::new(b"123456789")).unwrap();
+        b.qp.post(Message::new(&b.frozen(b"123456789"))).unwrap();
         let (_, outcome, buffer) = a.next().into_parts();
         assert!(matches!(outcome, Outcome::Failed(_)), "{outcome:?}");
         assert!(buffer.unwrap().is_empty());
         assert_unchanged([front, back]);
     });
+}
+
+mod with_windows {
+    use super::*;
+
+    #[test]
+    fn a_loan_to_another_connection_of_the_domain_is_denied() {
+        on_both_paths(|path| {
+            let (mut a, b) = windowed(path);
+            let (_second, qp) = reliable(builder(&a.domain, path), builder(&b.domain, path));
+            let buffer = a.holding(b"........");
+            let loan = bound(&mut a, buffer, ReadWrite);
+            assert!(!may_write(&mut End { qp, domain: b.domain.clone() }, loan.remote()));
+            assert_unchanged([loan.revoke().unwrap()]);
+        });
+    }
 }

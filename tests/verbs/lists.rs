@@ -5,6 +5,7 @@ use std::sync::Arc;
 use safe_rdma::*;
 
 use crate::common::*;
+use crate::support::held_back;
 
 /// Two ends, of which the first reports to the queue returned.
 fn polled(path: PostingPath) -> (End, End, Arc<CompletionQueue<'static>>) {
@@ -41,6 +42,7 @@ fn a_list_is_posted_again_after_a_change_and_can_be_dropped_in_flight() {
         let frozen = frozen.thaw().unwrap_err().into_inner().unwrap();
         let results = [(); 3].map(|()| a.next()).map(|done| (done.tag(), done.outcome()));
         assert_eq!(results, [(1, Outcome::Done), (0, Outcome::Done), (2, Outcome::Done)]);
+        a.confirm();
         assert_eq!(&exposed.revoke().unwrap()[..], b"abefcd.a");
         assert_eq!(&frozen.thaw().unwrap()[..], b"abcdef");
     });
@@ -73,32 +75,38 @@ fn a_wrong_list_is_refused_whole() {
     });
 }
 
-#[test]
-fn recycling_stops_at_a_failure_and_loses_nothing() {
-    on_both_paths(|path| {
-        let (mut a, b, queue) = polled(path);
-        let exposed = b.holding(b".").expose(WriteOnly).unwrap();
-        let wrong = RemoteSlice::new(exposed.remote().address() + 1, 1, exposed.remote().key()).unwrap();
-        a.qp.post(Write::new(a.holding(b"1"), exposed.remote()).signaled(false)).unwrap();
-        a.qp.post(Write::new(a.holding(b"2"), exposed.remote())).unwrap();
-        a.qp.post(Write::new(a.holding(b"3"), wrong)).unwrap();
-        a.qp.post(Write::new(b"4", exposed.remote())).unwrap();
+mod not_iwarp {
+    use super::*;
 
-        let mut free = Vec::new();
-        a.qp.complete(next_completion(&queue)).unwrap().recycle(&mut free).unwrap();
-        let error = a.qp.complete(next_completion(&queue)).unwrap().recycle(&mut free).unwrap_err();
-        assert_eq!(
-            (error.status(), free.iter().map(|buffer| buffer[0]).collect()),
-            (Some(Status::REMOTE_ACCESS), b"12".to_vec())
-        );
-        let left: Vec<_> =
-            a.qp.take_done().map(|done| (done.outcome(), done.into_buffer().unwrap()[0])).collect();
-        assert_eq!(left, [(Outcome::Failed(Status::REMOTE_ACCESS), b'3')]);
+    #[test]
+    fn recycling_stops_at_a_failure_and_loses_nothing() {
+        on_both_paths(|path| {
+            let (mut a, mut b, queue) = polled(path);
+            let exposed = b.holding(b".").expose(WriteOnly).unwrap();
+            let wrong = RemoteSlice::new(exposed.remote().address() + 1, 1, exposed.remote().key()).unwrap();
+            held_back(&mut a, &mut b, |a| {
+                a.qp.post(Write::new(a.holding(b"1"), exposed.remote()).signaled(false)).unwrap();
+                a.qp.post(Write::new(a.holding(b"2"), exposed.remote())).unwrap();
+                a.qp.post(Write::new(a.holding(b"3"), wrong)).unwrap();
+                a.qp.post(Write::new(&a.frozen(b"4"), exposed.remote())).unwrap();
+            });
 
-        // The inline write has no record, and its failure still shows.
-        let error = a.qp.complete(next_completion(&queue)).unwrap().check().unwrap_err();
-        assert_eq!(error.status(), Some(Status::REMOTE_ACCESS));
-        let left: Vec<_> = a.qp.take_done().map(|done| done.outcome()).collect();
-        assert_eq!(left, [Outcome::Flushed(Some(Status::REMOTE_ACCESS))]);
-    });
+            let mut free = Vec::new();
+            a.qp.complete(next_completion(&queue)).unwrap().recycle(&mut free).unwrap();
+            let error = a.qp.complete(next_completion(&queue)).unwrap().recycle(&mut free).unwrap_err();
+            assert_eq!(
+                (error.status(), free.iter().map(|buffer| buffer[0]).collect()),
+                (Some(Status::REMOTE_ACCESS), b"12".to_vec())
+            );
+            let left: Vec<_> =
+                a.qp.take_done().map(|done| (done.outcome(), done.into_buffer().unwrap()[0])).collect();
+            assert_eq!(left, [(Outcome::Failed(Status::REMOTE_ACCESS), b'3')]);
+
+            // The last write has no record, and its failure still shows.
+            let error = a.qp.complete(next_completion(&queue)).unwrap().check().unwrap_err();
+            assert_eq!(error.status(), Some(Status::REMOTE_ACCESS));
+            let left: Vec<_> = a.qp.take_done().map(|done| done.outcome()).collect();
+            assert_eq!(left, [Outcome::Flushed(Some(Status::REMOTE_ACCESS))]);
+        });
+    }
 }

@@ -54,7 +54,7 @@ fn buffers_are_zeroed_aligned_and_apart() {
 
 #[test]
 fn aligned_buffers_go_between_the_wire_and_a_direct_file() {
-    let (mut a, b) = connected(PostingPath::Extended);
+    let (mut a, b) = connected(fabric().paths[0]);
     let pool = BufferPool::with_options(&a.domain, 2, 8192, &MemoryOptions::new().alignment(4096)).unwrap();
     let buffer = round_trip(&mut a, &b, &pool);
     // The guest has no disk, and tmpfs takes O_DIRECT only from Linux 6.6 on.
@@ -98,7 +98,7 @@ fn a_buffer_outlives_its_pool() {
     let (mut a, mut b) = connected(PostingPath::Classic);
     let buffer = BufferPool::new(&b.domain, 2, 8).unwrap().try_take().unwrap();
     b.qp.post_receive(Receive::new(buffer)).unwrap();
-    a.qp.post(Message::new(b"orphan")).unwrap();
+    a.qp.post(Message::new(&a.frozen(b"orphan"))).unwrap();
     assert_eq!(&b.next().finish().unwrap()[..], b"orphan");
 }
 
@@ -194,7 +194,7 @@ mod in_guest {
     #[test]
     fn huge_pages_work_once_they_are_reserved() {
         assert_guest();
-        let (mut a, b) = connected(PostingPath::Extended);
+        let (mut a, b) = connected(fabric().paths[0]);
         let huge =
             |domain| BufferPool::with_options(domain, 2, 20_000, &MemoryOptions::new().huge_pages(true));
         let domain = a.domain.clone();

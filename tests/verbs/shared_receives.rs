@@ -50,9 +50,10 @@ impl Server {
     }
 }
 
-fn send(client: &mut QueuePair<'_>, bytes: &[u8]) {
-    client.post(Message::new(bytes)).unwrap();
+fn send(domain: &Domain, client: &mut QueuePair<'_>, bytes: &[u8]) {
+    client.post(Message::new(holding(domain, bytes))).unwrap();
     client.wait(PATIENCE).unwrap().check().unwrap();
+    confirm(client, domain);
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn connections_share_receives_that_are_handed_in_in_any_order() {
         assert_eq!(server.queue.unreserved(), 32 - 3 * 2 - DEPTH);
         for _ in 0..10 {
             for (end, client) in &mut pairs {
-                send(client, &end.number().to_be_bytes());
+                send(&server.clients, client, &end.number().to_be_bytes());
             }
             for completion in completions::<3>(&server.queue).into_iter().rev() {
                 assert_eq!((completion.kind(), completion.key()), (QueueKind::SharedReceive, KEY));
@@ -87,7 +88,7 @@ fn connections_come_and_go_without_stranding_a_receive() {
         let server = Server::new(path);
         for round in 0..DEPTH as u8 + 2 {
             let (end, mut client) = server.accept();
-            send(&mut client, &[round]);
+            send(&server.clients, &mut client, &[round]);
             match round % 2 {
                 0 => drop(end),
                 _ => assert!(end.close().unwrap().is_empty()),
@@ -111,7 +112,7 @@ fn a_connection_that_fails_leaves_the_others_their_receives() {
             "{done:?}"
         );
         for byte in 1..DEPTH as u8 {
-            send(&mut good, &[byte]);
+            send(&server.clients, &mut good, &[byte]);
             assert_eq!(server.next().finish().unwrap()[..], [byte]);
         }
     });
@@ -124,10 +125,10 @@ fn the_limit_event_comes_once_and_survives_a_close() {
         let events = AsyncEvents::new(server.domain.context()).unwrap();
         let (end, mut client) = server.accept();
         server.shared.arm(3).unwrap();
-        send(&mut client, b"three left");
+        send(&server.clients, &mut client, b"three left");
         assert_eq!(events.next_event(A_MOMENT).unwrap(), None);
-        send(&mut client, b"two left");
-        send(&mut client, b"one left");
+        send(&server.clients, &mut client, b"two left");
+        send(&server.clients, &mut client, b"one left");
         // Closing reads the device's events while it waits for one of its own.
         end.close().unwrap();
         assert!(is_readable(&events, PATIENCE));
@@ -150,7 +151,7 @@ fn the_buffers_stay_until_the_last_connection_is_gone() {
             ErrorKind::InUse,
             "still uses it",
         );
-        send(&mut client, b"still served");
+        send(&server.clients, &mut client, b"still served");
         assert_eq!(server.pool.available(), 0);
         drop(end);
         assert_eq!(server.pool.available(), DEPTH);
@@ -162,7 +163,7 @@ fn a_completion_of_a_closed_queue_releases_nothing_in_the_next() {
     on_both_paths(|path| {
         let old = Server::new(path);
         let (end, mut client) = old.accept();
-        send(&mut client, b"old");
+        send(&old.clients, &mut client, b"old");
         let [stale] = completions(&old.queue);
         drop(end);
         let receives = Arc::into_inner(old.shared).unwrap().close().unwrap();

@@ -36,19 +36,19 @@ pub fn holding(domain: &Domain, bytes: &[u8]) -> Buffer {
     MemoryRegion::from_owner(domain, bytes.to_vec()).unwrap().into_buffer()
 }
 
-pub fn connect<T: Connected>(
-    a: QueuePair<'static, T, Unconnected>,
-    b: QueuePair<'static, T, Unconnected>,
-) -> (QueuePair<'static, T>, QueuePair<'static, T>) {
-    let b = b.connect(&a.endpoint().unwrap()).unwrap();
-    (a.connect(&b.endpoint().unwrap()).unwrap(), b)
+pub fn frozen(domain: &Domain, bytes: &[u8]) -> Frozen {
+    holding(domain, bytes).freeze()
+}
+
+pub fn has(feature: Features) -> bool {
+    fabric().features.contains(feature)
 }
 
 pub fn reliable(a: Builder, b: Builder) -> (QueuePair<'static>, QueuePair<'static>) {
-    connect(a.build().unwrap(), b.build().unwrap())
+    join_pairs(a.build().unwrap(), b.build().unwrap())
 }
 
-/// Two connected ends whose loans use windows. Soft-RoCE's kernel crashes if one is ended twice.
+/// Two connected ends whose loans use windows, if there are any. Soft-RoCE's kernel crashes if one is ended twice.
 pub fn windowed(path: PostingPath) -> (End, End) {
     connected_with(path, |builder, _| builder.windows(true))
 }
@@ -127,6 +127,38 @@ pub fn bound(end: &mut End, buffer: Buffer, access: impl Access) -> Loan {
     end.qp.post(Bind::new(&loan)).unwrap();
     end.next().check().unwrap();
     loan
+}
+
+/// Keeps what `post` posts from starting until it returns. Broadcom takes no request once one has failed.
+pub fn held_back(a: &mut End, b: &mut End, post: impl FnOnce(&mut End)) {
+    a.qp.post(Message::new(()).signaled(false)).unwrap();
+    post(a);
+    b.qp.post_receive(Receive::new(())).unwrap();
+}
+
+/// Whether the peer allowed the request that has just ended with `outcome`. It may only have denied it.
+#[track_caller]
+pub fn allowed(outcome: Outcome) -> bool {
+    // An iWARP peer ends the connection instead, and may give no reason.
+    assert!(
+        outcome.is_done() || fabric().iwarp || outcome == Outcome::Failed(Status::REMOTE_ACCESS),
+        "{outcome:?}"
+    );
+    outcome.is_done()
+}
+
+/// Tries to write over all of `target`.
+pub fn may_write(peer: &mut End, target: RemoteSlice) -> bool {
+    let (source, sink) = (peer.holding(&vec![b'!'; target.len()]), peer.empty(1));
+    let mut batch = peer.qp.batch(2).unwrap();
+    batch.push(Write::new(source, target)).unwrap();
+    // There a write completes before the peer has seen it.
+    if fabric().iwarp {
+        batch.push(Read::new(sink, RemoteSlice::default())).unwrap();
+    }
+    let count = batch.len();
+    batch.submit().unwrap();
+    (0..count).all(|_| allowed(peer.next().outcome()))
 }
 
 pub fn is_readable(fd: &impl std::os::fd::AsFd, timeout: Duration) -> bool {

@@ -10,7 +10,8 @@ fn an_unreliable_connection_sends_and_writes() {
     on_both_paths(|path| {
         let domains = both_domains();
         let [a, b] = domains.each_ref().map(|domain| builder(domain, path).build_unreliable().unwrap());
-        let ((mut a, mut b), bytes) = (connect(a, b), pattern(3, 10_000));
+        let mut b = b.connect(&a.endpoint().unwrap()).unwrap();
+        let (mut a, bytes) = (a.connect(&b.endpoint().unwrap()).unwrap(), pattern(3, 10_000));
         let exposed = holding(&domains[1], &[0; 10_000]).expose(WriteOnly).unwrap();
         b.post_receive(Receive::new(empty(&domains[1], 10_000))).unwrap();
         b.post_receive(Receive::new(())).unwrap();
@@ -66,7 +67,7 @@ fn one_batch_reaches_several_peers_after_its_addresses_were_dropped() {
         let addresses = peers.each_ref().map(|peer| a.address(&peer.endpoint().unwrap()).unwrap());
         let mut batch = a.batch(3).unwrap();
         for (byte, address) in (0..).zip(addresses) {
-            batch.push(Datagram::new(&[byte], &address)).unwrap();
+            batch.push(Datagram::new(&frozen(&here, &[byte]), &address)).unwrap();
         }
         batch.submit().unwrap();
         for (byte, peer) in (0..).zip(&mut peers) {
@@ -86,7 +87,7 @@ fn each_datagram_keeps_its_own_sender_while_the_ring_wraps() {
         for _ in 0..4 {
             for sender in &mut senders {
                 sink.post_receive(Receive::new([empty(&there, 1), empty(&there, 8)])).unwrap();
-                sender.post(Datagram::new(&sender.number().to_be_bytes(), &address)).unwrap();
+                sender.post(Datagram::new(&frozen(&here, &sender.number().to_be_bytes()), &address)).unwrap();
             }
             for _ in 0..3 {
                 let parts = [(); 2].map(|()| received(&mut sink));
@@ -100,10 +101,12 @@ fn each_datagram_keeps_its_own_sender_while_the_ring_wraps() {
 #[test]
 fn a_datagram_with_the_wrong_queue_key_is_not_delivered() {
     on_both_paths(|path| {
-        let [mut a, mut b] = both_domains().map(|d| listening(&d, builder(&d, path)));
+        let domains = both_domains();
+        let [mut a, mut b] = domains.each_ref().map(|domain| listening(domain, builder(domain, path)));
         let peer = b.endpoint().unwrap();
-        a.post(Datagram::new(b"wrong", &a.address(&peer.with_queue_key(5)).unwrap())).unwrap();
-        a.post(Datagram::new(b"right", &a.address(&peer).unwrap())).unwrap();
+        a.post(Datagram::new(&frozen(&domains[0], b"wrong"), &a.address(&peer.with_queue_key(5)).unwrap()))
+            .unwrap();
+        a.post(Datagram::new(&frozen(&domains[0], b"right"), &a.address(&peer).unwrap())).unwrap();
         assert_eq!(&received(&mut b).finish().unwrap()[..], b"right");
         let foreign = b.address(&a.endpoint().unwrap()).unwrap();
         refused(a.post(Datagram::new((), &foreign)), ErrorKind::InvalidInput, "address handle");

@@ -278,10 +278,11 @@ impl<'r> Staging<'r> {
         self.next = id + 1;
     }
 
-    /// Whether the batch fills a queue in which no request is signalled.
+    /// Whether the batch fills a queue that [may not fill unsignalled](Ring::may_fill_unsignaled).
     #[inline(always)]
     pub(crate) fn would_stay_full(&self) -> bool {
-        self.next > self.ring.last_with_room && self.last_signaled < self.ring.retired
+        self.next > self.ring.last_with_room
+            && (self.last_signaled < self.ring.retired || !self.ring.has_spare_slot)
     }
 
     /// Notes that the last request is signalled.

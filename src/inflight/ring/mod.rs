@@ -61,6 +61,8 @@ pub(crate) struct Ring {
     /// On iWARP, the keys of the reads' sinks, in the order of their ids.
     sink_keys: VecDeque<(u64, SinkKey)>,
     depth: u64,
+    /// Whether the adapter's queue has a slot beyond the depth, for a no-op.
+    has_spare_slot: bool,
     /// The ids of the no-ops in flight, which `flush` posted.
     no_ops: VecDeque<u64>,
     /// The id of the no-op that ended last.
@@ -96,7 +98,13 @@ impl Ring {
         let mut ring = Self::for_receives(ids, depth, segments);
         (ring.sources, ring.handles) = (Retained::new(depth * segments), Retained::new(depth));
         ring.no_ops.reserve(depth / 2 + 2);
+        ring.has_spare_slot = true;
         ring
+    }
+
+    /// Notes that the adapter's queue has no slot beyond the depth, so a full one takes no no-op.
+    pub(crate) fn forgo_spare_slot(&mut self) {
+        self.has_spare_slot = false;
     }
 
     /// A ring for receives of datagrams, whose headers land in memory of `domain`.
@@ -165,11 +173,11 @@ impl Ring {
         (self.next - (self.last_signaled + 1).clamp(self.retired, self.next)) as usize
     }
 
-    /// Whether a signalled request is in flight. If none is, the request that fills the queue must be
-    /// signalled, or it would stay full for good.
+    /// Whether the request that fills the queue may go unsignalled: a signalled one will make room, and until
+    /// then `flush` has the spare slot.
     #[inline(always)]
-    pub(crate) fn expects_completion(&self) -> bool {
-        self.last_signaled >= self.retired
+    pub(crate) fn may_fill_unsignaled(&self) -> bool {
+        self.last_signaled >= self.retired && self.has_spare_slot
     }
 
     /// The operation and the tag of the oldest request in flight, if it has a record.

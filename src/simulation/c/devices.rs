@@ -167,8 +167,11 @@ pub(super) unsafe extern "C" fn ___ibv_query_port(
         (raw.gid_tbl_len, raw.max_msg_sz) = (GIDS as c_int, node.profile.longest_message);
         raw.pkey_tbl_len = if node.is_iwarp() { 0 } else { node.profile.partition_keys.len() as u16 };
         (raw.lid, raw.sm_lid) = (node.lid, is_infiniband.into());
-        raw.link_layer =
-            if is_infiniband { IBV_LINK_LAYER_INFINIBAND } else { IBV_LINK_LAYER_ETHERNET } as u8;
+        raw.link_layer = match node.profile.protocol {
+            Protocol::InfiniBand => IBV_LINK_LAYER_INFINIBAND,
+            Protocol::Roce | Protocol::Iwarp => IBV_LINK_LAYER_ETHERNET,
+            Protocol::Efa => IBV_LINK_LAYER_UNSPECIFIED,
+        } as u8;
         // The link is up, with four lanes of 25 Gb/s.
         (raw.phys_state, raw.active_width, raw.active_speed) = (5, 2, 32);
         // `IBV_QPF_GRH_REQUIRED` is 1.
@@ -190,7 +193,11 @@ pub(super) unsafe extern "C" fn ibv_query_gid_ex(
 ) -> c_int {
     let describe = |node: &Node| {
         let (gid, gid_type) = node.gids.get(index as usize).ok_or(libc::EINVAL)?.ok_or(libc::ENODATA)?;
-        let ndev_ifindex = if node.profile.protocol == Protocol::InfiniBand { 0 } else { node.number + 2 };
+        let ndev_ifindex = if matches!(node.profile.protocol, Protocol::Roce | Protocol::Iwarp) {
+            node.number + 2
+        } else {
+            0
+        };
         Ok(ibv_gid_entry {
             gid: ibv_gid { raw: gid.octets() },
             gid_index: index,

@@ -36,6 +36,7 @@ impl State {
             let node = &self.nodes[index];
             home.is_none_or(|home| home == index)
                 && !node.unplugged
+                && !node.is_efa()
                 && protocol.is_none_or(|own| own == node.profile.protocol)
         };
         (0..self.nodes.len()).find(leads_there)

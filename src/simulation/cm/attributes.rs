@@ -32,7 +32,7 @@ impl State {
         };
         let gids = match node.profile.protocol {
             Protocol::InfiniBand if node.profile.needs_global_route => Some((peer.gid(0)?.0, 0)),
-            Protocol::InfiniBand => None,
+            Protocol::InfiniBand | Protocol::Efa => None,
             Protocol::Roce => Some((gid_of(own.remote?.ip()), node.gid_index(gid_of(own.local?.ip()))?)),
             Protocol::Iwarp => Some((peer.gid(0)?.0, 0)),
         };
