@@ -60,7 +60,6 @@ test-connectx: try-setup test-programs
 test-guest: lab
 	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
 
-# The suite `verbs` connects by endpoint, which iWARP cannot.
 test-iwarp: lab test-programs
 	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) --test verbs --test connections --test program_doctor $(PROGRAMS:%=--test %)
 

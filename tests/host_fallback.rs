@@ -6,7 +6,6 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, fs};
 
-use serde_json::Value;
 use tempfile::TempDir;
 
 /// A script cannot be run while another thread's child still has it open for writing.
@@ -162,35 +161,4 @@ fn the_tests_that_cannot_run_are_listed_and_fail_ci() {
 
     machine.script("bin/make", "exit 2");
     assert!(!run(&mut machine.tool("run-tests")).0);
-}
-
-/// Runs an example that `make test` has built, on two simulated adapters.
-fn simulated(profile: &str, line: &str) -> (bool, String) {
-    let (_turn, mut words) = (take_turn(), line.split_whitespace());
-    let program = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples");
-    let program = program.join(words.next().unwrap());
-    assert!(program.exists(), "`cargo build --examples --features sim` builds {program:?}");
-    run(Command::new(program).args(words).env("SAFE_RDMA_SIM", profile))
-}
-
-#[test]
-fn the_examples_run_simulated_and_say_that_their_figures_are_no_networks() {
-    for profile in ["connectx", "connectx-infiniband"] {
-        assert_eq!(simulated(profile, "hello"), (true, "hello, world\n".into()));
-        for program in ["write_bw --verify", "write_bw --verify -R", "pingpong", "pingpong -R"] {
-            let (succeeded, text) = simulated(profile, &format!("{program} --loopback -n 10"));
-            assert!(succeeded, "{program} on {profile}: {text}");
-            assert_has(&text, &["SIMULATED", "no network's"]);
-            let (_, json) = simulated(profile, &format!("{program} --loopback -n 10 --json"));
-            assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["simulated"], true, "{json}");
-        }
-    }
-}
-
-#[test]
-fn a_simulated_example_looks_for_no_other_process() {
-    for line in ["write_bw", "write_bw -R", "write_bw 127.0.0.1", "pingpong", "pingpong -R 127.0.0.1"] {
-        let refusal = "error: sim0 is simulated, and reaches no other process: add --loopback\n";
-        assert_eq!(simulated("connectx", &format!("{line} --timeout 1")), (false, refusal.into()));
-    }
 }

@@ -53,14 +53,16 @@ struct Network {
     rdma: Vec<String>,
     idle_ipoib: Vec<Interface>,
     only_iwarp: bool,
+    only_efa: bool,
 }
 
 impl Network {
     fn read(backend: &Backend) -> Self {
         let idle_ipoib = if backend.is_simulated() { Vec::new() } else { idle_ipoib() };
         let devices = Device::list_of(backend).unwrap_or_default();
-        let only_iwarp = !devices.is_empty() && devices.iter().all(Device::is_iwarp);
-        Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib, only_iwarp }
+        let only = |kind: fn(&Device) -> bool| !devices.is_empty() && devices.iter().all(kind);
+        let (only_iwarp, only_efa) = (only(Device::is_iwarp), only(Device::is_efa));
+        Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib, only_iwarp, only_efa }
     }
 
     fn interface_of(&self, ip: IpAddr) -> Option<&str> {
@@ -79,6 +81,10 @@ impl Network {
     }
 
     fn what_would_work(&self) -> String {
+        if self.only_efa {
+            return "this host has only EFA, which has neither rdma_cm nor reliable connections (RC): use TCP, \
+                or datagrams with `build_connectionless`".into();
+        }
         let mut advice = match self.list(|name| self.has_rdma(name)) {
             none if none.is_empty() => {
                 vec!["no interface with an IP address has an active RDMA port here".into()]

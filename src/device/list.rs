@@ -137,6 +137,12 @@ impl Device {
         unsafe { (*self.as_raw()).transport_type == sys::IBV_TRANSPORT_IWARP }
     }
 
+    /// No other driver leaves its transport unspecified.
+    pub(crate) fn is_efa(&self) -> bool {
+        // SAFETY: the list keeps the device alive.
+        unsafe { (*self.as_raw()).transport_type == sys::IBV_TRANSPORT_UNSPECIFIED }
+    }
+
     pub(crate) fn backend(&self) -> &Backend {
         &self.list.backend
     }

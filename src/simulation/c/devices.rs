@@ -31,8 +31,13 @@ fn write_text(out: &mut [c_char], text: &str) {
 /// A new C struct for `node`, which is the `index`th of `network`.
 pub(super) fn new_device(network: &Arc<Network>, index: usize, node: &Node) -> *mut ibv_device {
     let mut raw = ibv_device::default();
-    (raw.node_type, raw.transport_type) =
-        if node.is_iwarp() { (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP) } else { (IBV_NODE_CA, IBV_TRANSPORT_IB) };
+    (raw.node_type, raw.transport_type) = if node.is_iwarp() {
+        (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP)
+    } else if node.is_efa() {
+        (IBV_NODE_UNSPECIFIED, IBV_TRANSPORT_UNSPECIFIED)
+    } else {
+        (IBV_NODE_CA, IBV_TRANSPORT_IB)
+    };
     write_text(&mut raw.name, &node.name());
     write_text(&mut raw.dev_path[..255], &node.folder);
     Owner { network: Arc::clone(network), id: 0 }.leak(index as u32, raw, ())
