@@ -200,7 +200,7 @@ impl DeviceMemory {
     pub(crate) fn scratch(domain: &ProtectionDomain<'_>) -> Result<Self> {
         let backing = Backing::allocate(1, &MemoryOptions::new())?;
         let (address, options) = (
-            backing.bytes.cast::<u8>().expose_provenance().get(),
+            backing.bytes.cast::<u8>().as_ptr().expose_provenance(),
             DeviceMemoryOptions::new().exposed(ReadWrite),
         );
         // SAFETY: the backing keeps the byte, and nothing makes a reference to it. The handle keeps the backing.

@@ -86,9 +86,8 @@ impl<'q, T: Transport> Batch<'q, T> {
             }
         };
         // SAFETY: the request was admitted, and is staged below.
-        if let Err(error) =
-            unsafe { open_sink(self.core.domain(), self.staging.holds(), &mut work, &data, len) }
-        {
+        let opened = unsafe { open_sink(self.core.domain(), self.staging.holds(), &mut work, &data, len) };
+        if let Err(error) = opened {
             self.staging.withdraw_next();
             return Err(Rejected::new(error, data.returned()));
         }

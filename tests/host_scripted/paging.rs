@@ -51,7 +51,7 @@ fn atomics_and_shared_receives_need_paging_of_their_own() {
             shared.post(Receive::new(rig.empty())).unwrap();
             qp.post(FetchAdd::new(rig.empty(), remote(8), 1)).unwrap();
             qp.post_receive(Receive::new(buffer())).unwrap();
-            buffer().expose(ReadWrite).unwrap();
+            assert_eq!(refused(buffer().expose(ReadWrite)), None);
         });
     }
 }

@@ -32,8 +32,11 @@ fn open_sinks() -> Vec<Range<usize>> {
     device().registered_memory().into_iter().skip(1).map(|(addresses, _)| addresses).collect()
 }
 
-/// The ways in which a read of 8 bytes into a buffer of the pool ends. Each returns the buffer if it can.
-const ENDINGS: [fn(&Rig, QueuePair<'static>, Adapter, &dyn Fn()) -> Option<Buffer>; 7] = {
+/// Ends a read into a buffer of the pool, and returns that if it can. It calls the last argument just before.
+type Ending = fn(&Rig, QueuePair<'static>, Adapter, &dyn Fn()) -> Option<Buffer>;
+
+/// A completion, a failure, a later completion, a dropped batch, a refused post or batch, and a close.
+const ENDINGS: [Ending; 7] = {
     fn read(rig: &Rig) -> Read<Buffer> {
         Read::new(rig.empty(), remote(8))
     }
