@@ -105,7 +105,7 @@ impl<'pd> QueuePairBuilder<'pd> {
         receiver_retries: u8 => settings;
         /// The traffic class: on RoCE v2, the IP header's DSCP and ECN byte.
         traffic_class: u8 => settings;
-        /// The InfiniBand service level, at most 15.
+        /// The InfiniBand service level, at most 15. On RoCE it is the VLAN priority.
         service_level: u8 => settings;
         /// The key that datagrams to this queue pair must carry. The default is `0x1111_1111`.
         #[doc(alias = "qkey")]

@@ -154,7 +154,8 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     ///
     /// # Errors
     /// If the adapter refuses to destroy it. Its buffers then leak, since they may still be written. A reset
-    /// or a removal of the adapter is no error, and they come back.
+    /// or a removal of the adapter is no error, and they come back. On iWARP, while its request to connect
+    /// has no answer, it is an error if the adapter does not flush the receives; they are dropped after the answer.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn close(self) -> Result<Vec<Done>> {
         let mut results = Vec::new();

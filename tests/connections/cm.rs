@@ -1,13 +1,15 @@
 //! The connection manager by itself.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::*;
 use safe_rdma::{
-    Buffer, GidEntry, LinkLayer, Message, ProtectionDomain, QueuePair, Receive, Reliable, Unconnected,
+    Buffer, CompletionQueue, GidEntry, LinkLayer, Message, ProtectionDomain, QueuePair, Receive, Reliable,
+    Unconnected,
 };
 
 use crate::support::*;
@@ -29,13 +31,16 @@ pub fn on_soft_roce() -> bool {
 
 /// A queue pair for `id` with a few receives posted.
 pub fn new_pair(id: &CmId) -> (QueuePair<'static, Reliable, Unconnected>, Domain) {
-    let domain =
-        std::sync::Arc::new(ProtectionDomain::new(std::sync::Arc::new(id.context().unwrap())).unwrap());
+    let domain = Arc::new(ProtectionDomain::new(Arc::new(id.context().unwrap())).unwrap());
     let mut qp = id.queue_pair(&domain).build().unwrap();
-    for _ in 0..4 {
-        qp.post_receive(Receive::new(Buffer::with_capacity(&domain, 64).unwrap())).unwrap();
-    }
+    post_receives(&mut qp, &domain);
     (qp, domain)
+}
+
+fn post_receives(qp: &mut QueuePair<'static, Reliable, Unconnected>, domain: &Domain) {
+    for _ in 0..4 {
+        qp.post_receive(Receive::new(Buffer::with_capacity(domain, 64).unwrap())).unwrap();
+    }
 }
 
 pub fn next(channel: &EventChannel) -> (u32, CmEventKind) {
@@ -204,14 +209,21 @@ fn a_queue_pair_of_another_device_is_refused() {
 #[test]
 fn a_timeout_gives_the_receives_back_and_waits_for_no_teardown() {
     let listener = CmId::listening(server_address()).unwrap();
-    let mut client = resolved(&listener);
-    let qp = new_pair(&client).0;
-    within(SOONER_THAN_SIW, || {
-        let rejected = client.connect(qp, b"", BRIEF).unwrap_err();
-        says(rejected.error(), TimedOut, &["does not answer the request"]);
-        assert_eq!(rejected.into_inner().unwrap().len(), 4);
-        drop(client);
-    });
+    for shares_its_queue in [false, true] {
+        let mut client = resolved(&listener);
+        let (mut qp, domain) = new_pair(&client);
+        if shares_its_queue {
+            let queue = Arc::new(CompletionQueue::new(domain.context().clone(), 1024).unwrap());
+            qp = client.queue_pair(&domain).completion_queue(queue).build().unwrap();
+            post_receives(&mut qp, &domain);
+        }
+        within(SOONER_THAN_SIW, || {
+            let rejected = client.connect(qp, b"", BRIEF).unwrap_err();
+            says(rejected.error(), TimedOut, &["does not answer the request"]);
+            assert_eq!(rejected.into_inner().unwrap().len(), 4);
+            drop(client);
+        });
+    }
 }
 
 #[test]
