@@ -31,6 +31,8 @@ pub(crate) use self::sending::{RESERVED, Request, Work};
 use self::wire::{CONTROL_RECEIVES, Credits, Greeting, Kind};
 use crate::error::{Error, ErrorKind};
 
+/// See [`Protocol::nudge`]. Each later pause is four times as long.
+const FIRST_NUDGE: Duration = Duration::from_millis(100);
 /// How long the acknowledgements of our last requests may lag behind the peer's disconnect.
 const GRACE: Duration = Duration::from_millis(250);
 /// How often a caller that never sleeps on the connection manager's events reads them.
@@ -109,6 +111,9 @@ pub(crate) struct Protocol {
     pub(crate) loans: Loans,
     shutdown: Shutdown,
     first_send: FirstSend,
+    /// Until the first send has completed: when to probe behind it, and the pause before that. Soft-iWARP overlooks
+    /// bytes that arrive while it finishes accepting, until more come.
+    nudge: Option<(Instant, Duration)>,
     /// In plain mode: how many posted receives are not known to be used, and whether the last message left none.
     free_receives: isize,
     ran_out: bool,
@@ -140,6 +145,8 @@ impl Protocol {
                 true => FirstSend::Awaited,
                 false => FirstSend::Past,
             },
+            nudge: (settings.iwarp && peer.is_some() && established)
+                .then(|| (now + FIRST_NUDGE, FIRST_NUDGE)),
             free_receives: (settings.receive_depth + CONTROL_RECEIVES) as isize,
             ran_out: false,
             peer_finished: false,
@@ -194,6 +201,9 @@ impl Protocol {
             Phase::Draining(end) if now >= end => self.fail(self.peer_left()),
             _ => {}
         }
+        if let Some((_, pause)) = self.nudge.filter(|&(time, _)| now >= time) {
+            self.nudge = self.probe_behind().then(|| (now + 4 * pause, 4 * pause));
+        }
         let is_due = self.next_keepalive.is_some_and(|time| now >= time);
         if is_due {
             self.next_keepalive = now.checked_add(self.settings.keepalive);
@@ -207,7 +217,7 @@ impl Protocol {
         match self.phase {
             Phase::Starting(end) => end,
             Phase::Draining(end) => Some(end),
-            _ => self.next_keepalive,
+            _ => self.nudge.map(|(time, _)| time).into_iter().chain(self.next_keepalive).min(),
         }
     }
 

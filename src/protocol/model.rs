@@ -388,3 +388,17 @@ fn on_iwarp_the_credits_of_a_close_confirm_the_messages_that_were_taken_and_no_o
         }
     }
 }
+
+#[test]
+fn on_iwarp_a_first_send_that_gets_no_answer_is_followed_by_more_bytes() {
+    for is_answered in [false, true] {
+        let mut model = Model::new(2);
+        model.pass(Duration::ZERO);
+        if is_answered {
+            model.carry(0);
+            model.ends[0].poll_send();
+        }
+        (0..2).for_each(|_| model.pass(Duration::from_millis(400)));
+        assert_eq!(model.ends[0].outgoing.len(), if is_answered { 0 } else { 3 });
+    }
+}

@@ -123,7 +123,7 @@ impl Protocol {
         }
     }
 
-    /// A probe waits for no turn: it is due only while nothing is in flight.
+    /// A probe waits for no turn: it is never due while a read is in flight.
     pub(super) fn next_request(&self, next: Option<Work>) -> Option<Action> {
         let owed = self.owed().filter(|_| self.has_turn(false, next == Some(Work::Read)));
         owed.or(self.flight.probe_due.then_some(Action::Probe))
@@ -180,7 +180,7 @@ impl Protocol {
         flight.completed += 1;
         flight.transfers -= usize::from(request != Request::Control);
         flight.reads -= usize::from(request == Request::Read);
-        flight.silent_since = None;
+        (flight.silent_since, self.nudge) = (None, None);
     }
 
     /// A request has failed, and no caller will hear of that but through a flush or the close.
@@ -190,7 +190,13 @@ impl Protocol {
 
     /// Asks the peer's adapter for an answer, unless one is due anyway or the program wants no keepalive.
     pub(crate) fn probe(&mut self) {
-        self.flight.probe_due = self.in_flight() == 0 && self.next_keepalive.is_some();
+        self.flight.probe_due |= self.in_flight() == 0 && self.next_keepalive.is_some();
+    }
+
+    /// Probes behind the requests in flight, and tells whether that leaves room for the end.
+    pub(super) fn probe_behind(&mut self) -> bool {
+        self.flight.probe_due = self.in_flight() + 1 < self.settings.send_depth + RESERVED;
+        self.flight.probe_due
     }
 
     /// An adapter reports a dead peer by running out of retries. This also ends a connection whose adapter does
