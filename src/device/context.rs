@@ -190,7 +190,18 @@ impl ContextCore {
 
     /// Explains the failure of a call that makes or changes an object on this device.
     pub(crate) fn failure(&self, action: Action, error: &io::Error) -> Error {
+        let is_unexplained_queue = error.raw_os_error() == Some(libc::EIO)
+            && matches!(
+                action,
+                Action::MakeCompletionQueue | Action::MakeQueuePair | Action::MakeSharedQueue
+            );
         match self.check_present(action) {
+            Ok(()) if self.quirks.refuses_one_offset && is_unexplained_queue => {
+                explain::call(&self.host(), self.name(), action, error).with_help(
+                    "Soft-iWARP's provider refuses the queue that the kernel maps at offset 0x90000 of a context, \
+                     which can be the 145th; make further ones on another `Context`, as with `Options::domain`",
+                )
+            }
             Ok(()) => explain::call(&self.host(), self.name(), action, error),
             Err(removed) => removed.with_errno(error.raw_os_error()),
         }

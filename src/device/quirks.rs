@@ -55,6 +55,8 @@ pub(crate) struct Quirks {
     /// Whether it answers no read while a request of its own waits, behind a fence or for the read depth. Two
     /// Soft-iWARP ends then wait for each other, so a connection keeps within that depth, and its reads apart.
     pub(crate) waiting_stops_answers: bool,
+    /// Whether its provider takes one good offset of a queue's mapping for the kernel's mark of failure, as siw's does.
+    pub(crate) refuses_one_offset: bool,
     /// On iWARP, the errno of a request that the listener's program refused. The other of `ECONNRESET` and
     /// `ECONNREFUSED` means that nobody listens. cxgb4 and irdma have them the other way round from siw.
     pub(crate) refusal_errno: c_int,
@@ -79,6 +81,7 @@ impl Quirks {
             iwarp,
             mended_requests: false,
             waiting_stops_answers: false,
+            refuses_one_offset: false,
             refusal_errno: libc::ECONNRESET,
             traffic_classes: true,
             service_levels: true,
@@ -97,6 +100,7 @@ impl Quirks {
             SOFT_IWARP => Self {
                 mended_requests: true,
                 waiting_stops_answers: true,
+                refuses_one_offset: true,
                 reads_apart: true,
                 traffic_classes: false,
                 solicited_arming: false,

@@ -193,9 +193,10 @@ impl Protocol {
         self.flight.probe_due |= self.in_flight() == 0 && self.next_keepalive.is_some();
     }
 
-    /// Probes behind the requests in flight, and tells whether that leaves room for the end.
+    /// Probes behind the requests in flight, if that leaves room for the end, and tells whether it does.
     pub(super) fn probe_behind(&mut self) -> bool {
-        self.flight.probe_due = self.in_flight() + 1 < self.settings.send_depth + RESERVED;
+        self.flight.probe_due =
+            self.flight.reads == 0 && self.in_flight() + 1 < self.settings.send_depth + RESERVED;
         self.flight.probe_due
     }
 

@@ -54,8 +54,13 @@ fn a_thousand_connections_leave_nothing_behind() {
 #[test]
 fn two_hundred_connections_work_at_once() {
     let options = options().receive_depth(2).send_depth(2).message_size(64).spin(Default::default());
-    let listener = listener(server_address(), &options);
-    let mut ends: Vec<_> = (0..200).map(|_| join(&listener, &from_near(&options))).collect();
+    // Soft-iWARP's provider fails the 49th of these on one context.
+    let on = |node: &Node| if is_iwarp() { options.clone().domain(node.domain()) } else { options.clone() };
+    let mut ends = Vec::new();
+    for _ in 0..5 {
+        let (listener, client) = (listener(server_address(), &on(far())), from_near(&on(near())));
+        ends.extend((0..40).map(|_| join(&listener, &client)));
+    }
     for (number, (client, _)) in (0..).zip(&ends) {
         client.send_bytes(&[number]).unwrap();
     }
