@@ -46,6 +46,21 @@ fn a_deep_queue_is_made_if_only_defaults_are_in_its_way() {
 }
 
 #[test]
+fn windows_that_were_asked_for_can_only_lower_the_limits() {
+    let builder = QueuePair::builder(near().domain());
+    let limits = |builder: &Builder| {
+        [
+            true_limit(builder, "the send depth", Builder::send_depth),
+            true_limit(builder, "the inline size", Builder::max_inline),
+        ]
+    };
+    let (without, with) = (limits(&builder), limits(&builder.clone().windows(true)));
+    assert!(with[0] <= without[0] && with[1] <= without[1], "{with:?} {without:?}");
+    let is_stand_in = fabric().adapter_thread.is_some();
+    assert!(!is_stand_in || with == [8191, 828], "{with:?}");
+}
+
+#[test]
 fn the_default_depth_takes_no_more_entries_and_can_be_flushed_when_full() {
     on_both_paths(|path| {
         let (mut a, b) = connected(path);

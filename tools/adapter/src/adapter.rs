@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context as _, Result, bail};
 use safe_rdma::cm::CmId;
-use safe_rdma::{Context, Port};
+use safe_rdma::{Context, Features, Port};
 use which::which;
 
 pub struct Adapter {
@@ -49,12 +49,6 @@ impl Adapter {
         ]
     }
 
-    /// Why none of `suite` can run here.
-    pub fn rules_out(&self, suite: &str) -> Option<&'static str> {
-        (suite == "verbs" && self.context.device().is_iwarp())
-            .then_some("it connects by endpoint, which iWARP cannot")
-    }
-
     /// Parts of the names of the tests that are left out, each with the reason.
     pub fn left_out(&self) -> Vec<(&'static str, &'static str)> {
         let mut tests = vec![
@@ -68,6 +62,9 @@ impl Adapter {
         }
         if self.context.device().is_iwarp() {
             tests.push(("not_iwarp", "iWARP lacks what they use"));
+        }
+        if self.context.device().is_iwarp() || !self.context.capabilities().has(Features::WINDOWS) {
+            tests.push(("with_windows", "they need memory windows, on InfiniBand or RoCE"));
         }
         if which("ib_write_bw").and(which("rdma")).is_err() {
             tests.push(("perftest::", "they need ib_write_bw and iproute2's rdma on the PATH"));

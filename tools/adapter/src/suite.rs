@@ -22,13 +22,10 @@ pub fn run(program: &Path, adapter: &Adapter) -> Outcome {
     // Cargo calls the file NAME-HASH.
     let file = program.file_name().unwrap_or_default().to_string_lossy();
     let name = file.split('-').next().unwrap_or_default().to_owned();
-    let (verdict, failure) = match adapter.rules_out(&name) {
-        Some(reason) => (format!("NOT RUN: {reason}"), None),
-        None => match output(&mut command(program, adapter)) {
-            Ok((None, text)) => (format!("ok: {}", counts(&text)), None),
-            Ok((Some(end), text)) => (format!("FAILED ({end}): {}", counts(&text)), Some(text)),
-            Err(error) => ("FAILED to start".into(), Some(format!("{}: {error}\n", program.display()))),
-        },
+    let (verdict, failure) = match output(&mut command(program, adapter)) {
+        Ok((None, text)) => (format!("ok: {}", counts(&text)), None),
+        Ok((Some(end), text)) => (format!("FAILED ({end}): {}", counts(&text)), Some(text)),
+        Err(error) => ("FAILED to start".into(), Some(format!("{}: {error}\n", program.display()))),
     };
     Outcome { summary: format!("{name:18} {verdict}"), name, failure }
 }
