@@ -17,6 +17,9 @@ TEST := $(CARGO) test --workspace --features $(FEATURES)
 # The suites that run on every fabric.
 PROGRAMS := program_hello program_bandwidth program_pingpong program_store
 PORTABLE := verbs connections $(PROGRAMS)
+# Slow tests that are not about the transport, which Soft-iWARP need not repeat. SKIP= runs them too.
+SKIP ?= formats:: peak:: byte_forms:: pools:: two_hundred_connections bad_flags outlasts_the_timeout every_size \
+	a_long_list any_name_is twenty_kills memory_does_not_grow a_full_disk
 REPORT ?= adapter-report.txt
 # The suites that need no device. .ci/run builds host_loading with a feature of its own.
 HOST_ONLY := $(filter-out host_loading,$(basename $(notdir $(wildcard tests/host_*))))
@@ -61,7 +64,7 @@ test-guest: lab
 	SAFE_RDMA_TEST_FABRIC=soft-roce $(TEST)
 
 test-iwarp: lab test-programs
-	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) --test verbs --test connections --test program_doctor $(PROGRAMS:%=--test %)
+	SAFE_RDMA_TEST_FABRIC=soft-iwarp $(TEST) $(PORTABLE:%=--test %) --test program_doctor -- $(SKIP:%=--skip %)
 
 # It installs nothing, so it does not depend on setup.
 test-adapter:

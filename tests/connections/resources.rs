@@ -26,17 +26,17 @@ fn a_thousand_connections_leave_nothing_behind() {
         let listener = listener(server_address(), &options);
         let (client, address) = (from_near(&options), listener.local_addr());
         warm_up();
-        let before = census();
+        let (before, each) = (census(), scaled(125, 25));
         // An open connection keeps the devices open, as in a busy program.
         let open = join(&listener, &client);
         thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
-                    (0..125)
+                    (0..each)
                         .for_each(|_| Connection::connect_with(address, &client).unwrap().close().unwrap())
                 });
                 scope.spawn(|| {
-                    for _ in 0..125 {
+                    for _ in 0..each {
                         assert_eq!(
                             listener.accept().unwrap().receive().unwrap_err().kind(),
                             ErrorKind::Closed
