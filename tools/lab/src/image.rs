@@ -70,7 +70,7 @@ fn add_system(image: &mut Initramfs, kernel: &Kernel, options: &Options) -> Resu
     image.bytes("/etc/hosts", 0o644, HOSTS.as_bytes())?;
     image.bytes("/etc/nsswitch.conf", 0o644, b"passwd: files\ngroup: files\nhosts: files\n")?;
     image.bytes("/.lab/driver", 0o644, format!("{driver}\n").as_bytes())?;
-    image.bytes(&format!("/etc/libibverbs.d/{driver}.driver"), 0o644, format!("driver {driver}\n").as_bytes())
+    image.bytes(format!("/etc/libibverbs.d/{driver}.driver"), 0o644, format!("driver {driver}\n").as_bytes())
 }
 
 fn add_programs(image: &mut Initramfs, options: &Options, program: &Path) -> Result<()> {
