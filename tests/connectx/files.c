@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cm.h"
+#include "counting.h"
 #include "interpose.h"
 #include "uverbs.h"
 
@@ -61,6 +62,7 @@ EXPORT int open64(const char *path, int flags, ...) __attribute__((alias("open")
 
 static int run_command(int fd, const void *bytes)
 {
+    toggle_count(); // this is the kernel's work
     lock();
     struct context *context = descriptor_owner(fd, UVERBS_NODE);
     struct cm_channel *channel = descriptor_owner(fd, CM_NODE);
@@ -71,7 +73,10 @@ static int run_command(int fd, const void *bytes)
     } else if (channel) {
         error = cm_command(channel, bytes);
     }
+    if (counting == STEP_AT_RINGS)
+        run_adapters(); // there is no thread to flush what the command has ended
     unlock();
+    toggle_count();
     return error;
 }
 

@@ -93,6 +93,11 @@ uint32_t qp_number_for(uint32_t handle)
     return first_qp_number + handle;
 }
 
+bool is_of_another_process(uint32_t qp_number)
+{
+    return qp_number - first_qp_number >= HANDLES;
+}
+
 struct qp *find_qp(const struct adapter *adapter, uint32_t number)
 {
     struct qp *qp = find_object(QP, number - first_qp_number);

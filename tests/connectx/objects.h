@@ -82,6 +82,7 @@ struct cq {
     uint32_t arm_command;       // or NOT_ARMED
     uint32_t solicited;         // `ring.done` after the last solicited or failed entry
     bool overrun;
+    int (*provider_start_poll)(struct ibv_cq_ex *, struct ibv_poll_cq_attr *); // while counting
 };
 
 struct srq {
@@ -124,6 +125,7 @@ void *find_own_object(struct context *context, enum kind kind, uint32_t handle);
 struct qp *find_qp(const struct adapter *adapter, uint32_t number);
 
 uint32_t qp_number_for(uint32_t handle);
+bool is_of_another_process(uint32_t qp_number);
 
 // events.c
 

@@ -10,6 +10,7 @@
 
 #include "adapter.h"
 #include "cm.h"
+#include "counting.h"
 
 uint64_t now(void)
 {
@@ -45,10 +46,12 @@ void lock(void)
     pthread_mutex_lock(&turn);
     pthread_mutex_lock(&state);
     pthread_mutex_unlock(&turn);
+    open_rings();
 }
 
 void unlock(void)
 {
+    guard_rings();
     pthread_mutex_unlock(&state);
 }
 
@@ -88,6 +91,7 @@ static _Atomic uint32_t wake_ups; // a futex
 
 static void *play_adapters(void *unused)
 {
+    toggle_count();
     pthread_setname_np(pthread_self(), "connectx");
     for (int idle_rounds = 0;;) {
         lock();
@@ -127,6 +131,9 @@ static void start_thread(void)
 
 void wake_adapters(void)
 {
+    // The thread would open the guarded rings while the program runs.
+    if (counting == STEP_AT_RINGS)
+        return;
     if (!thread_runs)
         start_thread();
     last_activity = now();

@@ -1,4 +1,5 @@
 // The uverbs commands for completion channels, completion queues and shared receive queues.
+#include "counting.h"
 #include "uverbs.h"
 
 int create_completion_channel(struct ib_uverbs_create_comp_channel_resp *out)
@@ -49,6 +50,7 @@ int create_cq(struct context *context, const struct ib_uverbs_create_cq *in,
     };
     cq->arm_command = NOT_ARMED;
     cq->ring.doorbell[1] = NOT_ARMED; // the first arm command is all zeros, and must look like a change
+    step_at_polls_of(cq);
 
     out->cq_handle = cq->object.handle;
     out->cqe = in->cqe;
