@@ -172,10 +172,14 @@ fn a_stream_carries_both_directions_and_half_closes() {
 fn hyper_runs_over_the_stream() {
     on_two_threads(async {
         let (client, server) = pair(&options()).await;
-        let reverse = hyper::service::service_fn(async |request: hyper::Request<hyper::body::Incoming>| {
-            let body = request.into_body().collect().await.unwrap().to_bytes();
-            Ok::<_, Infallible>(hyper::Response::new(Full::new(Bytes::from_iter(body.iter().copied().rev()))))
-        });
+        // An async closure here crashes incremental builds with rustc 1.95.
+        let reverse =
+            hyper::service::service_fn(|request: hyper::Request<hyper::body::Incoming>| async move {
+                let body = request.into_body().collect().await.unwrap().to_bytes();
+                Ok::<_, Infallible>(hyper::Response::new(Full::new(Bytes::from_iter(
+                    body.iter().copied().rev(),
+                ))))
+            });
         let builder = hyper::server::conn::http1::Builder::new();
         let server = builder.serve_connection(TokioIo::new(server.into_stream()), reverse);
         let (mut sender, client) =
