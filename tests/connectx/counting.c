@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "adapter.h"
+#include "interpose.h"
 
 enum counting counting;
 
@@ -38,18 +39,26 @@ static int step_and_start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *at
     return ours->provider_start_poll(cq, attr);
 }
 
-void step_at_polls_of(struct cq *cq)
+// A program may copy the context's pointer before it makes a queue, so that one is replaced here.
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    if (counting != STEP_AT_POLLS)
-        return;
-    // libmlx5 allocates the extended form for every queue, and has set these pointers before it gives the command.
-    struct ibv_cq_ex *theirs = (void *)(uintptr_t)cq->object.user_handle;
-    struct ibv_context_ops *ops = &theirs->context->ops;
-    if (ops->poll_cq != step_and_poll) {
-        provider_poll = ops->poll_cq;
-        ops->poll_cq = step_and_poll;
+    // RTLD_NEXT would miss a libibverbs that was loaded at run time.
+    void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(&ibv_open_device) open_device = dlvsym(library, "ibv_open_device", "IBVERBS_1.1");
+    dlclose(library);
+    struct ibv_context *context = open_device(device);
+    if (context && counting == STEP_AT_POLLS) {
+        provider_poll = context->ops.poll_cq;
+        context->ops.poll_cq = step_and_poll;
     }
-    if (theirs->start_poll) {
+    return context;
+}
+
+void step_at_extended_polls(struct cq *cq)
+{
+    // libmlx5 allocates the extended form for every queue, and has set this pointer before it gives the command.
+    struct ibv_cq_ex *theirs = (void *)(uintptr_t)cq->object.user_handle;
+    if (counting == STEP_AT_POLLS && theirs->start_poll) {
         cq->provider_start_poll = theirs->start_poll;
         theirs->start_poll = step_and_start_poll;
     }

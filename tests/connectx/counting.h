@@ -25,8 +25,8 @@ static inline void toggle_count(void)
 #endif
 }
 
-// For STEP_AT_POLLS: makes each poll of a new queue start with a step of the adapters.
-void step_at_polls_of(struct cq *cq);
+// For STEP_AT_POLLS: makes each ibv_start_poll on a new queue begin with a step of the adapters.
+void step_at_extended_polls(struct cq *cq);
 
 // For STEP_AT_RINGS: the rings are open while the lock is held, and guarded otherwise.
 void open_rings(void);

@@ -50,7 +50,7 @@ int create_cq(struct context *context, const struct ib_uverbs_create_cq *in,
     };
     cq->arm_command = NOT_ARMED;
     cq->ring.doorbell[1] = NOT_ARMED; // the first arm command is all zeros, and must look like a change
-    step_at_polls_of(cq);
+    step_at_extended_polls(cq);
 
     out->cq_handle = cq->object.handle;
     out->cqe = in->cqe;
