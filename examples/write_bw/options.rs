@@ -71,6 +71,9 @@ pub struct Options {
     /// Keep the adapter's accesses to memory in strict PCIe order
     #[arg(long = "disable_pcie_relaxed", alias = "disable-pcie-relaxed")]
     strict_order: bool,
+    /// Write a ConnectX's rings without libmlx5, at this end. No hardware has run this
+    #[arg(long)]
+    pub direct: bool,
     /// Report Gb/s instead of MiB/s
     #[arg(long = "report_gbits", alias = "report-gbits")]
     pub gigabits: bool,

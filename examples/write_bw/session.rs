@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use safe_rdma::cm::CmId;
-use safe_rdma::{CompletionQueue, Context, Frozen, Mtu, Port, ProtectionDomain, QueuePair, QueuePairBuilder};
+use safe_rdma::{
+    CompletionQueue, Context, Frozen, Mtu, Port, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder,
+};
 
 use crate::common::cm::{self, Connector, UnconnectedPair};
 use crate::common::tcp::Tcp;
@@ -46,7 +48,8 @@ impl<'a> Session<'a> {
         let simulated = context.device().is_simulated();
         let setup = Setup { device, simulated, path, peer_is_write_bw: control.peer_is_write_bw, verify };
         let (context, count) = (Arc::new(context), usize::from(options.queue_pairs));
-        let queue = Arc::new(CompletionQueue::new(&context, count * (depth(options, control.role) + 1))?);
+        let queue = CompletionQueue::builder(&context, count * (depth(options, control.role) + 1));
+        let queue = Arc::new(queue.direct(options.direct).build()?);
         let domain = Arc::new(ProtectionDomain::new(&context)?);
         let (writers, ids, ours, theirs) = Default::default();
         let mut session = Self { options, writers, ids, queue, domain, control, ours, theirs, page, setup };
@@ -284,6 +287,7 @@ fn build_pair(
     index: u16,
 ) -> Result<UnconnectedPair> {
     let builder = builder.key(index.into()).send_depth(depth(options, role)).receive_depth(0);
+    let builder = if options.direct { builder.posting_path(PostingPath::Direct) } else { builder };
     Ok(builder.max_inline(options.inline).windows(false).build()?)
 }
 

@@ -4,6 +4,7 @@
 //! queue that it is for, and gets its buffers back from there.
 
 mod channel;
+mod direct;
 mod entry;
 mod id_range;
 mod poll;
@@ -12,6 +13,7 @@ mod reservation;
 mod room;
 
 pub use channel::CompletionChannel;
+pub(crate) use direct::SlotIds;
 pub use entry::{Completion, Completions, Scratch};
 pub(crate) use id_range::IdRange;
 pub use id_range::QueueKind;

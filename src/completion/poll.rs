@@ -41,8 +41,8 @@ impl CompletionCore {
     /// How many entries were filled; more than there are if polling failed.
     #[inline]
     fn poll_into(&self, entries: &mut [sys::ibv_wc]) -> usize {
-        // SAFETY: the queue is live, the provider locks it, and `entries` has the room stated.
-        unsafe { (self.poll)(self.raw(), entries.len() as c_int, entries.as_mut_ptr()) as u32 as usize }
+        // SAFETY: by the invariant these two go together. The queue locks itself, and `entries` has the room stated.
+        unsafe { (self.poll)(self.polled.0, entries.len() as c_int, entries.as_mut_ptr()) as u32 as usize }
     }
 
     /// `polled` entries of `scratch` come straight from the adapter.

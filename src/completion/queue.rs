@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::channel::{ChannelCore, CompletionChannel, Subscription};
+use super::direct::DirectQueue;
 use super::entry::{Completion, Completions, Scratch};
 use super::poll::wait_on;
 use super::room::Room;
@@ -26,7 +27,10 @@ pub struct CompletionQueue<'ctx> {
 
 pub(crate) struct CompletionCore {
     pub(super) handle: Handle<sys::ibv_cq, (Option<Subscription>, Arc<ContextCore>)>,
+    /// Invariant: `poll` takes `polled`. They are the provider's function and the C queue, or else those of `direct`.
     pub(super) poll: provider::PollCq,
+    pub(super) polled: Polled,
+    pub(super) direct: Option<Arc<DirectQueue>>,
     /// Invariant: if set, the queue was made by `ibv_create_cq_ex` with the timestamp and the standard fields.
     pub(super) timestamps: bool,
     /// Whether those fields include the sender's LID and service level.
@@ -40,6 +44,14 @@ pub(crate) struct CompletionCore {
     pub(super) room: Mutex<Room>,
 }
 
+/// What [`CompletionCore::poll`] is called with.
+pub(super) struct Polled(pub(super) *mut sys::ibv_cq);
+
+// SAFETY: what it points at belongs to no thread, and locks itself.
+unsafe impl Send for Polled {}
+// SAFETY: as above.
+unsafe impl Sync for Polled {}
+
 /// The settings of a new [`CompletionQueue`].
 #[derive(Clone)]
 pub struct CompletionQueueBuilder<'ctx> {
@@ -49,6 +61,7 @@ pub struct CompletionQueueBuilder<'ctx> {
     key: u32,
     vector: usize,
     timestamps: bool,
+    direct: bool,
     borrowed: Borrowed<'ctx>,
 }
 
@@ -64,6 +77,10 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
         /// sender has no LID. Untested on hardware.
         #[doc(alias = "ibv_create_cq_ex")]
         timestamps: bool;
+        /// Makes it a queue for [direct](crate::PostingPath::Direct) queue pairs, and for no others. It then has no
+        /// timestamps, and cannot be resized. Untested on hardware.
+        #[doc(alias = "mlx5dv_init_obj")]
+        direct: bool;
     }
 
     /// Reports to `channel` when armed, so that [`wait`](CompletionQueue::wait) can sleep.
@@ -81,7 +98,7 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
     /// If a setting is beyond the adapter, or the queue's memory cannot be pinned.
     #[doc(alias = "ibv_create_cq")]
     pub fn build(self) -> Result<CompletionQueue<'ctx>> {
-        let Self { context, channel, capacity, key, vector, timestamps, borrowed } = self;
+        let Self { context, channel, capacity, key, vector, timestamps, direct, borrowed } = self;
         let limits = &context.capabilities;
         one_to(CREATE, "the capacity", capacity, limits.max_completions)?;
         at_most(CREATE, "the vector", vector, limits.completion_vectors.saturating_sub(1))?;
@@ -90,6 +107,10 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
             .try_for_each(|channel| context.same_as(channel.handle.kept(), CREATE, "the channel"))?;
         if timestamps && !limits.has(Features::TIMESTAMPS) {
             return Err(Error::unsupported(CREATE, context.name(), "completion timestamps"));
+        }
+        let mlx5 = direct.then(|| context.mlx5(CREATE)).transpose()?;
+        if direct && timestamps {
+            return Err(Error::new(ErrorKind::Unsupported, CREATE, "a direct queue has no timestamps"));
         }
         // SAFETY: the context is live, and its entry points never change.
         let poll = unsafe { (*context.raw()).ops.poll_cq };
@@ -123,10 +144,24 @@ impl<'ctx> CompletionQueueBuilder<'ctx> {
             raw = create(wanted);
         }
         let raw = raw.map_err(|error| context.failure(CREATE, &error))?;
+        // SAFETY: the queue was just made.
+        let handle = unsafe { Handle::new(context.verbs(), raw, (channel.map(Subscription::new), context)) };
+        let context = &handle.kept().1;
+        // SAFETY: the library provides the context. The core keeps the queue, and polls and arms only through the result.
+        let direct = mlx5.map(|mlx5| unsafe {
+            let memory = mlx5.take_queue(raw.as_ptr()).map_err(|error| context.failure(CREATE, &error))?;
+            DirectQueue::new(memory).map(Arc::new).ok_or_else(|| context.unknown_rings(CREATE))
+        });
+        let direct = direct.transpose()?;
+        let (poll, polled) = match &direct {
+            Some(direct) => (DirectQueue::poll as provider::PollCq, Arc::as_ptr(direct).cast_mut().cast()),
+            None => (poll, raw.as_ptr()),
+        };
         let core = Arc::new(CompletionCore {
-            // SAFETY: the queue was just made.
-            handle: unsafe { Handle::new(context.verbs(), raw, (channel.map(Subscription::new), context)) },
+            handle,
             poll,
+            polled: Polled(polled),
+            direct,
             timestamps,
             stamped_senders,
             use_backlog: AtomicBool::new(timestamps),
@@ -158,6 +193,7 @@ impl<'ctx> CompletionQueue<'ctx> {
             key: 0,
             vector: 0,
             timestamps: false,
+            direct: false,
             borrowed,
         }
     }
@@ -217,6 +253,11 @@ impl<'ctx> CompletionQueue<'ctx> {
         self.core.arm(self.core.context().quirks.solicited_arming)
     }
 
+    /// Whether it was built [for the direct path](CompletionQueueBuilder::direct).
+    pub fn is_direct(&self) -> bool {
+        self.core.is_direct()
+    }
+
     /// How many completions it holds.
     pub fn capacity(&self) -> usize {
         lock(&self.core.room).capacity()
@@ -232,11 +273,16 @@ impl<'ctx> CompletionQueue<'ctx> {
     /// C: [`ibv_resize_cq`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_resize_cq.3.md).
     ///
     /// # Errors
-    /// If `capacity` is below what is reserved or above the adapter's limit, or the adapter cannot resize.
+    /// If `capacity` is below what is reserved or above the adapter's limit, or the adapter cannot resize,
+    /// or the queue is [direct](CompletionQueueBuilder::direct).
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&self, capacity: usize) -> Result<()> {
         const OPERATION: Action = Action::ResizeCompletionQueue;
         let context = self.core.context();
+        if self.is_direct() {
+            return Err(Error::new(ErrorKind::Unsupported, OPERATION, "it is direct")
+                .with_help("build it with the capacity that it will need"));
+        }
         one_to(OPERATION, "the capacity", capacity, context.capabilities.max_completions)?;
         lock(&self.core.room).resize(capacity, || {
             // SAFETY: the queue is live, and the provider locks it against polls.
@@ -257,6 +303,10 @@ impl CompletionCore {
         self.handle.raw()
     }
 
+    pub(crate) fn is_direct(&self) -> bool {
+        self.direct.is_some()
+    }
+
     pub(crate) fn context(&self) -> &ContextCore {
         &self.handle.kept().1
     }
@@ -265,6 +315,11 @@ impl CompletionCore {
         const OPERATION: Action = Action::ArmCompletionQueue;
         if self.handle.kept().0.is_none() {
             return Err(Error::invalid(OPERATION, "it was built without a channel"));
+        }
+        if let Some(direct) = &self.direct {
+            // SAFETY: it is of this queue, and `ChannelCore::read` acknowledges each event.
+            unsafe { direct.arm(self.raw(), solicited) };
+            return Ok(());
         }
         // SAFETY: the queue is live.
         sys::check(unsafe { provider::req_notify_cq(self.raw(), solicited) })

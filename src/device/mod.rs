@@ -6,6 +6,7 @@
 mod capabilities;
 mod context;
 mod counters;
+mod direct;
 mod event;
 mod event_reader;
 mod gid;

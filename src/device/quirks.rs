@@ -23,6 +23,7 @@ use crate::sys;
 /// IEEE vendor numbers.
 const SOFT_ROCE: u32 = 0xff_ffff;
 const SOFT_IWARP: u32 = 0x62_6d74;
+const MELLANOX: u32 = 0x02c9;
 const BROADCOM: u32 = 0x14e4;
 const AMAZON: u32 = 0x1d0f;
 const CHELSIO: u32 = 0x1425;
@@ -68,6 +69,8 @@ pub(crate) struct Quirks {
     pub(crate) solicited_requests: bool,
     /// Whether a queue can be armed for solicited messages only. On Soft-iWARP it would never wake.
     pub(crate) solicited_arming: bool,
+    /// Whether its provider may be libmlx5, which has the direct path, and thread domains that we can use.
+    pub(crate) is_mellanox: bool,
 }
 
 impl Quirks {
@@ -87,6 +90,7 @@ impl Quirks {
             service_levels: true,
             solicited_requests: true,
             solicited_arming: true,
+            is_mellanox: vendor_id == MELLANOX,
         };
         match vendor_id {
             SOFT_ROCE => Self {

@@ -31,6 +31,7 @@ mod region;
 mod registration;
 mod remote;
 mod sink;
+mod thread_domain;
 mod waiters;
 
 pub use access::{Access, Atomic, ReadOnly, ReadWrite, WriteOnly};
@@ -49,6 +50,7 @@ pub use region::MemoryRegion;
 pub(crate) use registration::Registration;
 pub use remote::RemoteSlice;
 pub(crate) use sink::SinkKey;
+pub(crate) use thread_domain::ThreadDomain;
 
 use std::ops::{Bound, Range, RangeBounds};
 

@@ -6,6 +6,7 @@ use super::wire::{MOST_DEPTH, MOST_MESSAGE};
 use crate::completion::CompletionQueue;
 use crate::error::{Error, Result, one_to};
 use crate::memory::ProtectionDomain;
+use crate::post::PostingPath;
 
 /// The settings of a connection. The two ends need agree only on [`plain`](Self::plain).
 ///
@@ -25,6 +26,7 @@ pub struct Options {
     pub(super) spin: Duration,
     pub(super) plain: bool,
     pub(super) windows: Option<bool>,
+    pub(super) posting_path: Option<PostingPath>,
     pub(super) relaxed_ordering: Option<bool>,
     pub(super) max_parked: usize,
     pub(super) source: Option<SocketAddr>,
@@ -49,6 +51,7 @@ impl Default for Options {
             spin: Duration::from_micros(200),
             plain: false,
             windows: None,
+            posting_path: None,
             relaxed_ordering: None,
             max_parked: 4 << 20,
             source: None,
@@ -96,6 +99,8 @@ impl Options {
         /// Whether loans use memory windows, and not a registration each. The default is that of
         /// [`QueuePairBuilder::windows`](crate::QueuePairBuilder::windows).
         windows: bool;
+        /// Insists on one way of posting, such as the [direct](PostingPath::Direct) one. The peer need not agree.
+        posting_path: PostingPath;
         /// The [ordering](crate::MemoryOptions::relaxed_ordering) of the buffers that the connection receives
         /// in and allocates, also when they are lent. By default all is relaxed except what the peer writes.
         relaxed_ordering: bool;

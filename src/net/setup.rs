@@ -10,6 +10,7 @@ use crate::completion::{CompletionChannel, CompletionQueue};
 use crate::connection::{Engine, Framing, Link, MessagePool, Notifier};
 use crate::error::{ErrorKind, Result, at_most};
 use crate::memory::{MemoryOptions, ProtectionDomain, RemoteSlice};
+use crate::post::PostingPath;
 use crate::protocol::wire::{CONTROL_RECEIVES, Greeting, HEADER_LEN, SCRATCH_LEN, Version};
 use crate::protocol::{Protocol, RESERVED, Settings};
 use crate::queue::{QueuePair, QueuePairBuilder, Reliable, Unconnected};
@@ -88,7 +89,10 @@ impl Options {
                 let context = domain.context().clone();
                 let channel = Arc::new(CompletionChannel::new(context.clone())?);
                 let queue = Arc::new(
-                    CompletionQueue::builder(context, sends + receives + 1).channel(&channel).build()?,
+                    CompletionQueue::builder(context, sends + receives + 1)
+                        .channel(&channel)
+                        .direct(self.posting_path == Some(PostingPath::Direct))
+                        .build()?,
                 );
                 (queue, Some(channel))
             }
@@ -96,6 +100,7 @@ impl Options {
         let builder =
             id.queue_pair(&domain).completion_queue(&queue).send_depth(sends).receive_depth(receives);
         let builder = self.windows.into_iter().fold(builder, QueuePairBuilder::windows);
+        let builder = self.posting_path.into_iter().fold(builder, QueuePairBuilder::posting_path);
         let retries = self.retries.filter(|_| !iwarp);
         let builder = if iwarp { builder.read_depth(most_reads) } else { builder };
         let builder = retries.into_iter().fold(builder, QueuePairBuilder::retries);

@@ -4,6 +4,7 @@ use std::ptr::{self, NonNull};
 
 use super::admit::Limits;
 use super::classic::Classic;
+use super::direct::DirectSends;
 use super::entry::{Entries, Entry, fill};
 use super::extended::{Extended, Kinds};
 use super::failure::Failure;
@@ -11,7 +12,7 @@ use crate::request::{Data, ListedWrite, WorkRequest};
 use crate::support::unlikely;
 use crate::sys;
 
-/// The C calls that post a queue pair's requests.
+/// How a queue pair's requests reach the adapter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PostingPath {
@@ -19,15 +20,24 @@ pub enum PostingPath {
     Extended,
     /// `ibv_post_send`, which every adapter has.
     Classic,
+    /// No C call at all: on a ConnectX-4 or later, the library writes the adapter's rings and doorbells and reads its
+    /// completions itself. **No hardware has run it.**
+    ///
+    /// It is for reliable connections without a shared receive queue, on x86-64. The queue pair's completion queues must be
+    /// [direct](crate::CompletionQueueBuilder::direct) too, and its [loans](crate::Loan) are registrations.
+    #[doc(alias = "mlx5dv", alias = "BlueFlame")]
+    Direct,
 }
 
 /// Posts to one send queue.
 ///
 /// # Invariants
-/// Both paths lead to one queue pair that outlives this value, and nothing else posts to its send queue.
+/// The paths lead to one queue pair that outlives this value, and nothing else posts to its send queue. If there is
+/// `direct`, `extended` does not exist, and `classic` is never used.
 #[repr(C)] // What every post reads comes first.
 pub(crate) struct Poster {
     extended: Extended,
+    direct: Option<DirectSends>,
     classic: Classic,
     entries: Entries,
 }
@@ -41,10 +51,11 @@ impl Poster {
     /// A poster for batches of up to `depth` requests within `limits`; `None` if there is no memory for them.
     ///
     /// # Safety
-    /// The invariant holds for `pair`, and `extended` is null or its extended form.
+    /// The invariant holds for `pair`, `extended` is null or its extended form, and `direct` is its own.
     pub(crate) unsafe fn new(
         pair: *mut sys::ibv_qp,
         extended: *mut sys::ibv_qp_ex,
+        direct: Option<DirectSends>,
         datagram: bool,
         depth: usize,
         limits: &Limits,
@@ -52,18 +63,28 @@ impl Poster {
         let mended = limits.device.quirks.mended_requests;
         // SAFETY: the caller's promise.
         let (classic, extended) = unsafe { (Classic::new(pair, mended)?, Extended::new(extended, datagram)) };
-        Some(Self { extended, classic, entries: Entries::new(depth, limits.segments, limits.inline)? })
+        let depth = if direct.is_some() { 0 } else { depth };
+        Some(Self {
+            extended,
+            direct,
+            classic,
+            entries: Entries::new(depth, limits.segments, limits.inline)?,
+        })
     }
 
     /// The path that ordinary requests take.
     pub(crate) fn path(&self) -> PostingPath {
-        if self.extended.exists() { PostingPath::Extended } else { PostingPath::Classic }
+        match self.direct {
+            Some(_) => PostingPath::Direct,
+            None if self.extended.exists() => PostingPath::Extended,
+            None => PostingPath::Classic,
+        }
     }
 
     /// Posts one request.
     ///
     /// # Safety
-    /// The request was admitted with length `len`, and all that it names stays valid until it is over.
+    /// The queue has room, the request was admitted with length `len`, and all that it names stays valid until it is over.
     #[inline(always)]
     pub(crate) unsafe fn post<D: Data>(
         &mut self,
@@ -75,25 +96,45 @@ impl Poster {
     ) -> Result<(), Failure> {
         // SAFETY: by the invariant and the caller's promise. Inline data is copied during the call.
         unsafe {
-            let entry = self.entries.single();
             // An empty request has a branch of its own, so that the others store constants.
             if len == 0 {
                 unlikely();
-                fill(entry, id, flags, work, &(), 0);
-                return self.classic.post_chain(entry);
+                return self.post_unextended(id, flags, work, &(), 0);
             }
             if !self.extended.takes(Kinds::of(work, data)) {
-                fill(entry, id, flags, work, data, len);
-                return self.classic.post_chain(entry);
+                return self.post_unextended(id, flags, work, data, len);
             }
             self.extended.post(id, flags, work, data, len)
+        }
+    }
+
+    /// # Safety
+    /// That of [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_unextended<D: Data>(
+        &mut self,
+        id: u64,
+        flags: u32,
+        work: &WorkRequest<'_>,
+        data: &D,
+        len: usize,
+    ) -> Result<(), Failure> {
+        // SAFETY: by the invariant and the caller's promise.
+        unsafe {
+            if let Some(direct) = &mut self.direct {
+                direct.post(id, flags, work, data, len);
+                return Ok(());
+            }
+            let entry = self.entries.single();
+            fill(entry, id, flags, work, data, len);
+            self.classic.post_chain(entry)
         }
     }
 
     /// Posts `writes` with the ids from `first` on, under one doorbell.
     ///
     /// # Safety
-    /// The queue pair is a connected one. There is at least one write, and each is within the limits and
+    /// The queue pair is a connected one, and has room. There is at least one write, and each is within the limits and
     /// has a segment that stays valid until it is over.
     #[inline(always)]
     pub(crate) unsafe fn post_list(&mut self, first: u64, writes: &mut [ListedWrite]) -> Result<(), Failure> {
@@ -101,6 +142,9 @@ impl Poster {
         unsafe {
             if self.extended.exists() {
                 self.extended.post_list(first, writes)
+            } else if let Some(direct) = &mut self.direct {
+                direct.post_list(first, writes);
+                Ok(())
             } else {
                 self.classic.post_list(first, writes)
             }
@@ -110,13 +154,15 @@ impl Poster {
     /// Starts a batch.
     #[inline(always)]
     pub(crate) fn chain(&mut self) -> Chain<'_> {
+        self.direct.iter_mut().for_each(DirectSends::start_batch);
         Chain { end: self.entries.batch(), kinds: Kinds::default(), poster: self }
     }
 }
 
 /// The work requests of a batch, written in our own memory until they are posted together.
 ///
-/// Invariant: the batch's entries ahead of `end` are filled, and `kinds` has the kind of each.
+/// Invariant: the batch's entries ahead of `end` are filled, and `kinds` has the kind of each. A direct
+/// queue takes the requests in its ring at once, and has no entries.
 pub(crate) struct Chain<'p> {
     poster: &'p mut Poster,
     end: Entry,
@@ -132,7 +178,7 @@ impl Chain<'_> {
     /// Adds a request, copying inline data.
     ///
     /// # Safety
-    /// The chain is shorter than the poster's depth, and the request was admitted with length `len`.
+    /// The queue has room for the chain and one more, and the request was admitted with length `len`.
     #[inline(always)]
     pub(crate) unsafe fn push<D: Data>(
         &mut self,
@@ -146,6 +192,9 @@ impl Chain<'_> {
         // SAFETY: `entry` is one of the poster's, and admission keeps the segments and the inline data
         // within its room.
         unsafe {
+            if let Some(direct) = &mut self.poster.direct {
+                return direct.stage(id, flags, work, data, len);
+            }
             let kinds = if len == 0 {
                 unlikely();
                 fill(entry, id, flags, work, &(), 0);
@@ -168,8 +217,13 @@ impl Chain<'_> {
     /// The chain is not empty.
     #[inline(always)]
     pub(crate) unsafe fn signal_last(&mut self) {
-        // SAFETY: that entry is filled by the invariant.
-        unsafe { (*self.poster.entries.before(self.end)).send_flags |= sys::IBV_SEND_SIGNALED };
+        // SAFETY: the caller's promise, and that entry is filled by the invariant.
+        unsafe {
+            match &mut self.poster.direct {
+                Some(direct) => direct.signal_staged(),
+                None => (*self.poster.entries.before(self.end)).send_flags |= sys::IBV_SEND_SIGNALED,
+            }
+        }
     }
 
     /// Posts the requests under one doorbell.
@@ -178,9 +232,13 @@ impl Chain<'_> {
     /// The chain is not empty, has not been posted, and all that it names stays valid until it is over.
     #[inline(always)]
     pub(crate) unsafe fn post(&mut self, datagram: bool) -> Result<(), Failure> {
-        let Poster { extended, classic, entries } = &*self.poster;
+        let Poster { extended, direct, classic, entries } = &mut *self.poster;
         // SAFETY: by the invariants and the caller's promise. The last link is restored before returning.
         unsafe {
+            if let Some(direct) = direct {
+                direct.post_staged();
+                return Ok(());
+            }
             if extended.takes(self.kinds) {
                 return extended.post_chain(entries.batch(), self.end, self.kinds, datagram);
             }
@@ -192,7 +250,7 @@ impl Chain<'_> {
         }
     }
 
-    /// Whether each request is signalled, in order.
+    /// Whether each request is signalled, in order. It is for a refusal, which a direct queue never gives.
     #[inline(always)]
     pub(crate) fn signals(&self) -> impl Iterator<Item = bool> {
         let (mut next, end) = (self.poster.entries.batch(), self.end);

@@ -74,7 +74,7 @@ impl<'pd> QueuePairBuilder<'pd> {
         #[doc(alias = "max_inline_data")]
         max_inline: usize => demands;
         /// Insists on one way of posting. By default it is the extended one where the adapter has it,
-        /// except on Broadcom's and EFA.
+        /// except on Broadcom's and EFA. It is never the [direct](PostingPath::Direct) one.
         posting_path: PostingPath => settings;
         /// Whether [loans](super::Loan) use memory windows where the adapter has them. They do by
         /// default, except on Soft-RoCE, where invalidating a window twice crashes the kernel, and except

@@ -16,7 +16,7 @@ use crate::device::quirks::post_error;
 use crate::device::{ContextCore, GidEntry, Port};
 use crate::error::{Action, Error, ErrorKind, Result};
 use crate::inflight::{Done, FirstFailure, Ring};
-use crate::memory::DomainCore;
+use crate::memory::{DomainCore, ThreadDomain};
 use crate::support::lock;
 use crate::sys::{self, Handle};
 
@@ -46,6 +46,7 @@ pub(super) struct Kept {
     /// The rings of halves that were dropped.
     pub(super) rings: Mutex<Vec<Ring>>,
     pub(super) shared: Option<Arc<SharedCore>>,
+    pub(super) thread_domain: Option<ThreadDomain>,
     pub(super) domain: Arc<DomainCore>,
 }
 
@@ -94,6 +95,15 @@ impl PairCore {
 
     pub(super) fn is_shared(&self) -> bool {
         self.handle.kept().shared.is_some()
+    }
+
+    pub(super) fn has_thread_domain(&self) -> bool {
+        self.handle.kept().thread_domain.is_some()
+    }
+
+    /// For sends, then for receives.
+    pub(super) fn reservations(&self) -> &[Reservation; 2] {
+        &self.handle.kept().reservations
     }
 
     pub(super) fn send_completions(&self) -> &CompletionCore {

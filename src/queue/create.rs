@@ -23,7 +23,7 @@ use crate::device::quirks::LONGEST_REQUEST;
 use crate::device::{Context, Features, Mtu, Port};
 use crate::error::{Action, Error, ErrorKind, Result, at_most, one_to};
 use crate::inflight::Ring;
-use crate::memory::ProtectionDomain;
+use crate::memory::{ProtectionDomain, ThreadDomain};
 use crate::parent::Borrowed;
 use crate::post::{Limits, MOST_RECEIVE_SEGMENTS, Poster, PostingPath, operations};
 use crate::request::transport::Transport;
@@ -50,6 +50,7 @@ fn may_be_too_large(errno: Option<i32>) -> bool {
 impl<'pd> QueuePairBuilder<'pd> {
     pub(super) fn create<T: Transport>(&self) -> Result<QueuePair<'pd, T, Unconnected>> {
         self.check(T::DATAGRAM)?;
+        self.check_direct::<T>()?;
         let (port, demands) = (self.usable_port()?, self.demands_for::<T>());
         let mut refusal = None;
         if self.is_within_limits::<T>(demands.wishes()) {
@@ -71,7 +72,8 @@ impl<'pd> QueuePairBuilder<'pd> {
     /// The sizes that the program has set, and those that the transport or the adapter leaves no choice of.
     fn demands_for<T: Transport>(&self) -> Demands {
         let (mut demands, context) = (self.demands, self.domain.context());
-        let has_windows = T::CODE == sys::IBV_QPT_RC && context.capabilities.has(Features::WINDOWS);
+        let has_windows =
+            T::CODE == sys::IBV_QPT_RC && context.capabilities.has(Features::WINDOWS) && !self.is_direct();
         if !has_windows || demands.windows.is_none() && !context.quirks.sound_windows {
             demands.windows = Some(false);
         }
@@ -104,7 +106,7 @@ impl<'pd> QueuePairBuilder<'pd> {
         if !self.is_within_limits::<T>(sizes) {
             return false;
         }
-        match self.create_raw::<T>(sizes, [queue; 2]) {
+        match self.create_raw::<T>(self.domain.raw(), sizes, [queue; 2]) {
             Ok(made) => {
                 // SAFETY: the queue pair was just made, nothing was posted to it, and it is destroyed at once.
                 drop(unsafe { Handle::new(self.domain.verbs(), made.raw, ()) });
@@ -144,7 +146,14 @@ impl<'pd> QueuePairBuilder<'pd> {
         };
         let reservations = self.reserve(&domain, [&sends, &receives])?;
 
-        let made = self.create_raw::<T>(sizes, reservations.each_ref().map(|reserved| &*reserved.queue));
+        let create = |domain| {
+            self.create_raw::<T>(domain, sizes, reservations.each_ref().map(|reserved| &*reserved.queue))
+        };
+        let (made, thread_domain) = match ThreadDomain::new(&self.domain).map(|own| (create(own.raw()), own))
+        {
+            Some((Ok(made), own)) => (Ok(made), Some(own)),
+            _ => (create(self.domain.raw()), None),
+        };
         let Made { raw, extended, inline } = made.map_err(|error| match error.raw_os_error() {
             Some(libc::EOPNOTSUPP) => self.lacks_transport::<T>().with_errno(error.raw_os_error()),
             _ => context.failure(CREATE, &error),
@@ -153,6 +162,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             reservations,
             rings: Mutex::default(),
             shared: self.shared.clone(),
+            thread_domain,
             domain: Arc::clone(&self.domain),
         };
         // SAFETY: the queue pair was just made.
@@ -177,8 +187,14 @@ impl<'pd> QueuePairBuilder<'pd> {
             queue_pair: core.id,
             device: Arc::clone(context),
         };
+        let mlx5 = self.is_direct().then(|| context.mlx5(CREATE)).transpose()?;
+        let slots = [send_depth + self.spare_slots(), receive_depth];
+        // SAFETY: `check_direct` has passed and `create_raw` used the library. The results go into the halves, beside `core`.
+        let (direct_sends, direct) =
+            mlx5.map(|mlx5| unsafe { core.take_rings(mlx5, slots, &limits) }).transpose()?.unzip();
         // SAFETY: the poster goes into `Outbound` beside `core`, and is the queue pair's only one.
-        let poster = unsafe { Poster::new(raw.as_ptr(), extended, T::DATAGRAM, send_depth, &limits) };
+        let poster =
+            unsafe { Poster::new(raw.as_ptr(), extended, direct_sends, T::DATAGRAM, send_depth, &limits) };
         let poster = poster.ok_or_else(|| {
             Error::new(ErrorKind::OutOfResources, CREATE, "there is no memory for its requests")
         })?;
@@ -202,7 +218,10 @@ impl<'pd> QueuePairBuilder<'pd> {
         };
         Ok(QueuePair::new(
             SendQueue { inner: outbound, _markers: (Borrowed::default(), PhantomData) },
-            ReceiveQueue { inner: Inbound { ring: receives, segments, core }, _domain: Borrowed::default() },
+            ReceiveQueue {
+                inner: Inbound { ring: receives, segments, direct, core },
+                _domain: Borrowed::default(),
+            },
         ))
     }
 
@@ -280,7 +299,8 @@ impl<'pd> QueuePairBuilder<'pd> {
             Some(queue) => Arc::clone(queue),
             None => {
                 let channel = CompletionChannel::new(domain.context())?;
-                let builder = CompletionQueue::builder(domain.context(), sends + receives);
+                let builder =
+                    CompletionQueue::builder(domain.context(), sends + receives).direct(self.is_direct());
                 let queue = match builder.clone().channel(&channel).build() {
                     // Early EFA devices have no completion events. A wait then polls.
                     Err(error) if error.errno() == Some(libc::EOPNOTSUPP) => builder.build(),
@@ -303,18 +323,28 @@ impl<'pd> QueuePairBuilder<'pd> {
         ])
     }
 
-    /// Makes the C queue pair, which reports sends and receives to `queues`.
-    fn create_raw<T: Transport>(&self, sizes: Sizes, queues: [&CompletionCore; 2]) -> io::Result<Made> {
+    /// Makes the C queue pair on `domain`, which is ours or stands for it. It reports sends and receives to `queues`.
+    fn create_raw<T: Transport>(
+        &self,
+        domain: *mut sys::ibv_pd,
+        sizes: Sizes,
+        queues: [&CompletionCore; 2],
+    ) -> io::Result<Made> {
         let (context, verbs) = (self.domain.context(), self.domain.verbs());
         let mut wanted = self.attributes::<T>(sizes, queues);
         if self.settings.posting_path != Some(PostingPath::Classic) && context.quirks.extended_posting {
             let mut all = sys::ibv_qp_init_attr_ex::default();
             (all.qp_type, all.qp_context, all.cap) = (wanted.qp_type, wanted.qp_context, wanted.cap);
             (all.send_cq, all.recv_cq, all.srq, all.pd) =
-                (wanted.send_cq, wanted.recv_cq, wanted.srq, self.domain.raw());
+                (wanted.send_cq, wanted.recv_cq, wanted.srq, domain);
             all.comp_mask = sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
             all.send_ops_flags =
                 operations(wanted.qp_type, context.capabilities.features, sizes.windows).into();
+            if let Some(mlx5) = self.is_direct().then(|| context.mlx5(CREATE).ok()).flatten() {
+                // SAFETY: the library provides the context, and every object named is live.
+                let raw = unsafe { mlx5.create_pair(context.raw(), &mut all) }?;
+                return Ok(Made { raw, extended: ptr::null_mut(), inline: all.cap.max_inline_data as usize });
+            }
             // SAFETY: every object named is live, and `all` outlives the call.
             if let Ok(raw) = sys::create(|| unsafe { verbs.ibv_create_qp_ex(context.raw(), &mut all) }) {
                 // SAFETY: the queue pair was just made.
@@ -324,7 +354,7 @@ impl<'pd> QueuePairBuilder<'pd> {
             // Providers decline the extended calls with several errnos; a real obstacle fails again below.
         }
         // SAFETY: every object named is live, and `wanted` outlives the call.
-        let raw = sys::create(|| unsafe { verbs.ibv_create_qp(self.domain.raw(), &mut wanted) })?;
+        let raw = sys::create(|| unsafe { verbs.ibv_create_qp(domain, &mut wanted) })?;
         Ok(Made { raw, extended: ptr::null_mut(), inline: wanted.cap.max_inline_data as usize })
     }
 }

@@ -9,15 +9,16 @@ use crate::completion::Completion;
 use crate::error::{Action, Error, Rejected, Result};
 use crate::inflight::{Done, Ring};
 use crate::memory::PagedUse;
-use crate::post::{Failure, admit_paged, admit_receive, post_receive};
+use crate::post::{DirectReceives, Failure, admit_paged, admit_receive, post_receive};
 use crate::request::{Operation, Receive, Sink, WorkRequest};
 use crate::sys::{self, provider};
 
 /// Invariant: `ring` knows all that was posted to the receive queue of `core`, and nothing else
-/// posts there. Its depth is 0 if the queue pair has none. `segments` is below `MOST_RECEIVE_SEGMENTS`.
+/// posts there; `direct` is that queue. Its depth is 0 if the queue pair has none. `segments` is below `MOST_RECEIVE_SEGMENTS`.
 pub(super) struct Inbound {
     pub(super) ring: Ring,
     pub(super) segments: usize,
+    pub(super) direct: Option<DirectReceives>,
     pub(super) core: Arc<PairCore>,
 }
 
@@ -41,6 +42,14 @@ impl Inbound {
             }
         };
         let (id, pair) = (self.ring.next_id(), self.core.raw());
+        if let Some(direct) = &mut self.direct {
+            // SAFETY: the sink was admitted, the ring is not full and takes the buffers, and their records fit.
+            unsafe {
+                direct.post(id, &sink, len);
+                self.ring.push(id, &work, sink, 0, false);
+            }
+            return Ok(());
+        }
         let needs_a_segment = len == 0 && self.core.context().quirks.mended_requests;
         let first = header.or(needs_a_segment.then(sys::ibv_sge::default));
         // SAFETY: the sink was admitted, so it has few enough segments by the invariant. The queue pair is

@@ -15,6 +15,7 @@ mod connect;
 mod core;
 mod create;
 mod datagram;
+mod direct;
 mod ece;
 mod endpoint;
 mod explain;

@@ -221,7 +221,7 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         self.core().settings.key
     }
 
-    /// The C calls that post its requests.
+    /// How its requests reach the adapter.
     pub fn posting_path(&self) -> PostingPath {
         self.send.inner.poster.path()
     }

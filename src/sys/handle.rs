@@ -36,6 +36,7 @@ macro_rules! destroyed_by {
 
 destroyed_by! {
     ibv_pd: ibv_dealloc_pd,
+    ibv_td: ibv_dealloc_td,
     ibv_mr: ibv_dereg_mr,
     ibv_mw: ibv_dealloc_mw,
     ibv_cq: ibv_destroy_cq,

@@ -11,6 +11,7 @@ mod descriptor;
 mod handle;
 mod limit;
 mod mapping;
+pub(crate) mod mlx5;
 pub(crate) mod provider;
 mod reset;
 mod result;

@@ -7,14 +7,15 @@ use super::result::check;
 use super::table::Verbs;
 
 /// Whether a call failed with `error` because the kernel has taken the adapter, with all objects on it, from
-/// `context`. `EIO` alone does not prove that: bnxt_re also gives it when its firmware keeps an object.
+/// `context`. `EIO` alone does not prove that: bnxt_re also gives it when its firmware keeps an object. libmlx5
+/// says `EBUSY` for the domains of a queue pair that it failed to destroy, without asking the kernel.
 ///
 /// # Safety
 /// `context` is live, and came from `verbs`.
 #[cold]
 pub(crate) unsafe fn was_reset(verbs: &Verbs, context: *mut ibv_context, error: &io::Error) -> bool {
     // SAFETY: the caller's promise.
-    error.raw_os_error() == Some(libc::EIO) && unsafe { is_cut_off(verbs, context) }
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EBUSY)) && unsafe { is_cut_off(verbs, context) }
 }
 
 /// Whether a fresh query of `context` gives `EIO`.

@@ -61,6 +61,9 @@ table! {
 
         fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
         fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int;
+        fn ibv_alloc_td(context: *mut ibv_context, wanted: *mut ibv_td_init_attr) -> *mut ibv_td;
+        fn ibv_dealloc_td(td: *mut ibv_td) -> c_int;
+        fn ibv_alloc_parent_domain(context: *mut ibv_context, wanted: *mut ibv_parent_domain_init_attr) -> *mut ibv_pd;
         fn ibv_reg_mr_iova2(pd: *mut ibv_pd, start: *mut c_void, len: usize, iova: u64, access: c_uint) -> *mut ibv_mr;
         fn ibv_reg_dmabuf_mr(pd: *mut ibv_pd, offset: u64, len: usize, iova: u64, fd: c_int, access: c_int) -> *mut ibv_mr;
         fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int;

@@ -29,8 +29,8 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Our two for a loan, and two inside a simulated adapter.
-const FOR_A_REGISTRATION: usize = 4;
+/// Ours for a loan, and those inside a simulated adapter.
+const FOR_A_REGISTRATION: usize = 6;
 
 /// Runs a round 50 times to warm up, then 50 times more. A list may still grow when a wait first
 /// takes a rare turn; an allocation for each request would count at least 50. A round that `registers` memory

@@ -87,3 +87,13 @@ pub(super) unsafe extern "C" fn ibv_dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the C contract.
     unsafe { destroy(mw, State::destroy_window) }
 }
+
+/// No simulated adapter has thread domains, or their parent domains.
+pub(super) unsafe extern "C" fn never_made<A, T>(_: *mut ibv_context, _: *mut A) -> *mut T {
+    crate::sys::set_errno(libc::EOPNOTSUPP);
+    std::ptr::null_mut()
+}
+
+pub(super) unsafe extern "C" fn ibv_dealloc_td(_: *mut ibv_td) -> c_int {
+    libc::EOPNOTSUPP
+}
