@@ -16,9 +16,9 @@ use tokio::sync::oneshot;
 
 use crate::client::{Client, Session};
 use crate::common::{Result, cli};
-use crate::fabric::{assert_guest, is_guest, joins_processes, near};
 use crate::server;
 use crate::store::Store;
+use crate::testbed::{assert_guest, is_guest, joins_processes, near};
 use crate::wire::{self, Reply, Request};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);

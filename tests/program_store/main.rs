@@ -5,12 +5,12 @@ mod client;
 #[allow(dead_code, reason = "the tests use a part")]
 #[path = "../../examples/common/mod.rs"]
 mod common;
-#[path = "../common/mod.rs"]
-mod fabric;
 #[path = "../../examples/object_store/server.rs"]
 mod server;
 #[path = "../../examples/object_store/store.rs"]
 mod store;
+#[path = "../common/mod.rs"]
+mod testbed;
 #[path = "../../examples/object_store/wire.rs"]
 mod wire;
 

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::fabric::near;
 use crate::fixture::{Server, any_port, assert_fails, content, eventually, get, put};
+use crate::testbed::near;
 use crate::wire::{CHUNK, MOST_NAME, MOST_SIZE, PAGE};
 
 const MIB: usize = 1 << 20;

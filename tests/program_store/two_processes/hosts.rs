@@ -38,7 +38,7 @@ fn the_timeout_covers_connecting() {
 
 mod in_guest {
     use super::*;
-    use crate::fabric::{assert_guest, near};
+    use crate::testbed::{assert_guest, near};
 
     /// Runs its script as root when it is dropped.
     struct Undo(String);

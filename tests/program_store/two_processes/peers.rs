@@ -6,9 +6,9 @@ use std::time::Duration;
 use safe_rdma::{ErrorKind, RemoteSlice, WriteOnly};
 use tokio::time::sleep;
 
-use crate::fabric::is_iwarp;
 use crate::fixture::{Server, content, put};
 use crate::peers::Raw;
+use crate::testbed::is_iwarp;
 use crate::wire::{CHUNK, Request};
 
 #[tokio::test]
