@@ -1,69 +1,83 @@
-//! The loops and shapes whose instructions are counted, in the order of `docs/performance.md`.
+//! The writes whose instructions are counted: the rows and columns of `docs/performance.md`.
 
-use crate::null_device::Shape;
+use crate::meter::Device::{self, Libmlx5, Null, Rings};
 
+/// A column: how often a write is signalled, and how many share a doorbell.
 #[derive(Clone, Copy)]
-pub struct Case {
+pub struct Column {
     pub name: &'static str,
-    /// One of `loops::Name`.
-    pub program: &'static str,
-    pub shape: Shape,
+    pub signal_every: usize,
+    pub list: usize,
 }
 
-/// The cases that share a source of data and a posting path.
-pub struct Group {
-    pub name: &'static str,
-    /// Whether it posts with `ibv_post_send`, and so is compared with that C loop alone.
-    pub classic: bool,
-    /// The most instructions that it should take for each one of C's.
-    pub target: f64,
-    pub cases: &'static [Case],
-}
-
-pub const GROUPS: [Group; 3] = [
-    Group {
-        name: "frozen",
-        classic: false,
-        target: 1.3,
-        cases: &[
-            Case { name: "signalled every 100", program: "frozen", shape: (100, 1) },
-            Case { name: "every one signalled", program: "frozen", shape: (1, 1) },
-            Case { name: "a WriteList of 32", program: "list", shape: (32, 32) },
-            Case { name: "a Batch of 32", program: "frozen", shape: (32, 32) },
-        ],
-    },
-    Group {
-        name: "owned buffers",
-        classic: false,
-        target: 1.7,
-        cases: &[
-            Case { name: "signalled every 100", program: "owned", shape: (100, 1) },
-            Case { name: "every one signalled", program: "owned", shape: (1, 1) },
-            Case { name: "a Batch of 32", program: "owned", shape: (32, 32) },
-        ],
-    },
-    Group {
-        name: "frozen, ibv_post_send",
-        classic: true,
-        target: 1.3,
-        cases: &[
-            Case { name: "signalled every 100", program: "classic", shape: (100, 1) },
-            Case { name: "every one signalled", program: "classic", shape: (1, 1) },
-            Case { name: "a WriteList of 32", program: "classic-list", shape: (32, 32) },
-            Case { name: "a Batch of 32", program: "classic", shape: (32, 32) },
-        ],
-    },
+pub const COLUMNS: [Column; 3] = [
+    Column { name: "signalled every 100", signal_every: 100, list: 1 },
+    Column { name: "every one signalled", signal_every: 1, list: 1 },
+    Column { name: "lists of 32", signal_every: 32, list: 32 },
 ];
 
-pub const THOUSAND_PAIRS: Case = Case { name: "1,000 queue pairs", program: "thousand-pairs", shape: (1, 1) };
-pub const ONE_PAIR: Case = Case { name: "one queue pair", program: "one-pair", shape: (1, 1) };
+#[derive(Clone, Copy)]
+pub enum Program {
+    /// One of `loops::Work`, on one of `loops::Path`. Only these are recorded.
+    Loop(&'static str, &'static str),
+    /// `write_baseline.c`, with `ibv_wr_*`.
+    Extended,
+    /// `write_baseline.c`, with `ibv_post_send`.
+    Classic,
+    /// `direct_baseline.c`.
+    Direct,
+    /// Our example `write_bw`.
+    WriteBw,
+    /// perftest's `ib_write_bw`.
+    Perftest,
+}
 
-/// Every case, with a name that no other has.
-pub fn all() -> Vec<(String, Case)> {
-    let mut all = Vec::new();
-    for group in GROUPS {
-        all.extend(group.cases.iter().map(|&case| (format!("{}, {}", group.name, case.name), case)));
-    }
-    all.extend([THOUSAND_PAIRS, ONE_PAIR].map(|case| (case.name.into(), case)));
-    all
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// Its first cell in the manual, which no other row has.
+    pub name: &'static str,
+    pub device: Device,
+    pub program: Program,
+    /// The indices of the `COLUMNS` that it has.
+    pub columns: &'static [usize],
+}
+
+const fn row(name: &'static str, device: Device, program: Program) -> Row {
+    Row { name, device, program, columns: &[0, 1, 2] }
+}
+
+const fn only(columns: &'static [usize], row: Row) -> Row {
+    Row { columns, ..row }
+}
+
+pub const ON_LIBMLX5: &[Row] = &[
+    row("C on the bare rings", Rings, Program::Direct),
+    row("Through libmlx5, frozen source", Libmlx5, Program::Loop("frozen", "extended")),
+    only(
+        &[2],
+        row(
+            "Through libmlx5, frozen source in a `Batch`",
+            Libmlx5,
+            Program::Loop("frozen-batch", "extended"),
+        ),
+    ),
+    row("Through libmlx5, owned buffers", Libmlx5, Program::Loop("owned", "extended")),
+    row("C on libibverbs", Libmlx5, Program::Extended),
+    row("`write_bw`", Libmlx5, Program::WriteBw),
+    row("perftest's `ib_write_bw`", Libmlx5, Program::Perftest),
+];
+
+pub const ON_NULL_DEVICE: &[Row] = &[
+    row("`ibv_wr_*`, frozen source", Null, Program::Loop("frozen", "extended")),
+    row("`ibv_wr_*`, owned buffers", Null, Program::Loop("owned", "extended")),
+    row("C with `ibv_wr_*`", Null, Program::Extended),
+    row("`ibv_post_send`, frozen source", Null, Program::Loop("frozen", "classic")),
+    row("C with `ibv_post_send`", Null, Program::Classic),
+    only(&[1], row("1,000 queue pairs, found by key", Null, Program::Loop("thousand-pairs", "extended"))),
+    only(&[1], row("One queue pair, found by key", Null, Program::Loop("one-pair", "extended"))),
+];
+
+/// The rows that `make instructions` guards.
+pub fn recorded() -> impl Iterator<Item = Row> {
+    ON_LIBMLX5.iter().chain(ON_NULL_DEVICE).copied().filter(|row| matches!(row.program, Program::Loop(..)))
 }

@@ -1,98 +1,70 @@
-//! What a request costs the host, on a device that completes at once.
+//! What a write costs the host, in instructions.
 
-use std::path::{Path, PathBuf};
+use std::env::current_exe;
+use std::path::Path;
 
 use crate::Result;
-use crate::cases::{Case, GROUPS, ONE_PAIR, THOUSAND_PAIRS};
-use crate::null_device::{NullDevice, Program, Shape};
-use crate::table::{Target, bandwidth_rows, heading, medians, number_before, pair, row};
+use crate::cases::{COLUMNS, Column, ON_LIBMLX5, ON_NULL_DEVICE, Program, Row};
+use crate::meter::{Device, Meter, instructions_for_each};
+use crate::running::{built, number_before, output, pair};
 
-/// The requests in a timed run.
-const TIMED: usize = 16_000_000;
+/// The writes of the shorter run: a multiple of every column's numbers.
+const WRITES: usize = 32_000;
 
-/// The folder with the programs of `make build`.
-pub fn built() -> Result<PathBuf> {
-    Ok(std::env::current_exe()?.ancestors().nth(2).ok_or("the benchmark is not in a target folder")?.into())
-}
-
-struct Bench {
-    device: NullDevice,
-    runs: usize,
-}
-
-impl Bench {
-    fn nanoseconds(&self, programs: [Program; 2], requests: usize, shape: Shape) -> Result<Vec<f64>> {
-        medians(self.runs, 2, |index| {
-            number_before(&self.device.run(&[], programs[index], requests, shape)?, " ns per")
+/// The instructions for each write of one cell.
+pub fn count(meter: &Meter, row: Row, column: Column) -> Result<f64> {
+    let Column { signal_every, list, .. } = column;
+    let flags = format!("-N -s 2 -t 128 -Q {signal_every} -l {list} -n");
+    let loop_of = |program: &Path, before: &[&str], after: &[&str]| {
+        instructions_for_each(WRITES, |writes| {
+            let shape = [writes, signal_every, list].map(|number| number.to_string());
+            let text = output(meter.counted(row.device, program).args(before).args(shape).args(after))?;
+            if row.device == Device::Null && number_before(&text, " requests,")? < writes as f64 {
+                return Err(format!("{} posted fewer than {writes} requests", row.name).into());
+            }
+            Ok(text)
         })
-    }
-
-    /// Prints our loop beside the baseline that takes the fewest instructions.
-    fn compare(&self, case: Case, baselines: &[Program], target: Target) -> Result<()> {
-        let count = |program| self.device.instructions(program, case.shape);
-        let counted = baselines.iter().map(|&program| Ok((count(program)?, program)));
-        let counted = counted.collect::<Result<Vec<_>>>()?;
-        let (fewest, baseline) =
-            counted.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or("no baseline")?;
-        let ours = Program::Ours(case.program);
-        row(&format!("{}: instructions", case.name), count(ours)?, fewest, target);
-        let times = self.nanoseconds([ours, baseline], TIMED, case.shape)?;
-        row("    ns", times[0], times[1], Target::None);
-        Ok(())
-    }
-
-    /// Millions of writes a second between two processes.
-    fn rate(&self, program: &Path) -> Result<f64> {
-        let text = pair(|| {
-            let mut command = self.device.command(program);
-            command.args("-d null0 -F -N -s 2 -Q 100 -n".split(' ')).arg(TIMED.to_string());
+    };
+    match row.program {
+        Program::Loop(work, path) => loop_of(&current_exe()?, &["loop", work, path], &[]),
+        Program::Extended => loop_of(&meter.compile("write_baseline", &["-libverbs"])?, &[], &["wr"]),
+        Program::Classic => loop_of(&meter.compile("write_baseline", &["-libverbs"])?, &[], &[]),
+        Program::Direct => loop_of(&meter.compile("direct_baseline", &["-libverbs", "-lmlx5"])?, &[], &[]),
+        Program::WriteBw => instructions_for_each(WRITES, |writes| {
+            let mut command = meter.counted(row.device, &built()?.join("examples/write_bw"));
             command
-        })?;
-        Ok(bandwidth_rows(&text).first().ok_or_else(|| format!("no result in: {text}"))?[4])
+                .args(["--loopback", "--verify"])
+                .args((row.device == Device::Rings).then_some("--direct"));
+            output(command.args(flags.split(' ')).arg(writes.to_string()))
+        }),
+        // It has no loopback. The client is counted, and the stand-in completes its writes. It also spins for a
+        // fixed time to learn the processor's speed, so it needs longer runs.
+        Program::Perftest => instructions_for_each(10 * WRITES, |writes| {
+            let program = Path::new("ib_write_bw");
+            let mut ends = [meter.command(row.device, program), meter.counted(row.device, program)];
+            for end in &mut ends {
+                end.arg("-F").args(flags.split(' ')).arg(writes.to_string());
+            }
+            pair(ends)
+        }),
     }
 }
 
-pub fn report(runs: usize) -> Result<()> {
-    let bench = Bench { device: NullDevice::build()?, runs };
-    let path = &bench.device.build_baseline()?;
-    let [extended, classic] = [true, false].map(|extended| Program::C { path, extended });
-
-    for group in GROUPS {
-        let (baselines, beside) = match group.classic {
-            true => (vec![classic], "C's ibv_post_send loop"),
-            false => (vec![extended, classic], "the cheaper C loop"),
-        };
-        heading(&format!("2-byte writes, {}, beside {beside}", group.name));
-        for &case in group.cases {
-            bench.compare(case, &baselines, Target::AtMost(group.target))?;
+/// Prints the tables of the manual, in its form.
+pub fn report() -> Result<()> {
+    let meter = Meter::new()?;
+    for (title, rows) in [("On libmlx5", ON_LIBMLX5), ("On the null device", ON_NULL_DEVICE)] {
+        let [first, second, third] = COLUMNS.map(|column| column.name);
+        println!("\n{title}: instructions for each 2-byte write\n");
+        println!("| {:<44} | {first:>19} | {second:>19} | {third:>19} |", "");
+        for &row in rows {
+            let mut cells = [const { String::new() }; COLUMNS.len()];
+            for &index in row.columns {
+                cells[index] = format!("{:.0}", count(&meter, row, COLUMNS[index])?);
+            }
+            let [first, second, third] = cells;
+            println!("| {:<44} | {first:>19} | {second:>19} | {third:>19} |", row.name);
         }
     }
-
-    heading("Scaling");
-    let programs = [built()?.join("examples/write_bw"), "ib_write_bw".into()];
-    let rates = medians(runs, 2, |index| bench.rate(&programs[index]))?;
-    row(
-        "write_bw -s 2 -Q 100 beside ib_write_bw: million writes/s",
-        rates[0],
-        rates[1],
-        Target::AtLeast(2.0),
-    );
-    bench.compare(
-        Case { name: "1,000 queue pairs beside 1", ..THOUSAND_PAIRS },
-        &[Program::Ours(ONE_PAIR.program)],
-        Target::AtMost(1.1),
-    )?;
-    // A longer run, since the scheduler takes a while to move the two threads to separate cores.
-    let times = bench.nanoseconds(
-        [Program::Ours("two-threads"), Program::Ours("one-thread")],
-        6 * TIMED,
-        (100, 1),
-    )?;
-    row(
-        "2 threads beside 1, one domain and pool: million writes/s",
-        1e3 / times[0],
-        1e3 / times[1],
-        Target::AtLeast(1.8),
-    );
     Ok(())
 }

@@ -1,33 +1,40 @@
 //! `make instructions`: fails if a write takes more instructions than are recorded for it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::Result;
-use crate::cases::{self, THOUSAND_PAIRS};
-use crate::null_device::{NullDevice, Program};
-use crate::table::output;
+use crate::cases::{self, COLUMNS, Row};
+use crate::meter::Meter;
+use crate::running::{in_repository, output};
+use crate::{Result, host};
 
 const RECORD: &str = "benches/speed/instructions.txt";
-/// Its tables quote the record, rounded.
+/// Its tables quote all of the record, rounded.
 const MANUAL: &str = "docs/performance.md";
+/// It quotes some rows.
+const README: &str = "README.md";
 const RECORD_COMMAND: &str = "`make instructions ARGS=--record`";
 const TOLERANCE_PERCENT: f64 = 3.0;
+
+/// Each recorded count: its name, its row and the index of its column.
+fn cells() -> impl Iterator<Item = (String, Row, usize)> {
+    let cell = |row: Row, column: usize| (format!("{}, {}", row.name, COLUMNS[column].name), row, column);
+    cases::recorded().flat_map(move |row| row.columns.iter().map(move |&column| cell(row, column)))
+}
 
 /// Instructions for each request.
 struct Counts {
     compiler: String,
-    /// The name and the count of each of `cases::all`, in that order.
+    /// The name and the count of each of [`cells`], in that order.
     rows: Vec<(String, f64)>,
 }
 
 impl Counts {
     fn measure() -> Result<Self> {
-        let (device, mut rows) = (NullDevice::build()?, Vec::new());
-        for (name, case) in cases::all() {
-            rows.push((name, device.instructions(Program::Ours(case.program), case.shape)?));
+        let (meter, mut rows) = (Meter::new()?, Vec::new());
+        for (name, row, column) in cells() {
+            rows.push((name, host::count(&meter, row, COLUMNS[column])?));
         }
         Ok(Self { compiler: compiler()?, rows })
     }
@@ -49,7 +56,7 @@ impl Counts {
             values.remove(name).filter(|value| !value.is_empty()).ok_or(format!("{name:?} is missing"))
         };
         let (compiler, mut rows) = (take("compiler")?.into(), Vec::new());
-        for (name, _) in cases::all() {
+        for (name, ..) in cells() {
             let value = take(&name)?;
             match value.parse::<f64>() {
                 Ok(count) if count.is_finite() && count > 0.0 => rows.push((name, count)),
@@ -68,39 +75,31 @@ impl Counts {
             self.compiler
         );
         for (name, count) in &self.rows {
-            text += &format!("{:<44}{count:>7.2}\n", format!("{name}:"));
+            text += &format!("{:<60}{count:>7.2}\n", format!("{name}:"));
         }
         print!("{text}");
-        Ok(fs::write(path(RECORD), text).map_err(|error| format!("cannot write {RECORD}: {error}"))?)
+        Ok(fs::write(in_repository(RECORD), text)
+            .map_err(|error| format!("cannot write {RECORD}: {error}"))?)
     }
 
-    /// Fails unless the manual's tables give these counts, to the nearest instruction.
+    /// Fails unless the tables of the manual and the README give these counts, to the nearest instruction.
     fn check_manual(&self) -> Result<()> {
-        let manual = read(MANUAL)?;
-        let cell = |line: &str, column: usize| line.split('|').nth(column)?.trim().parse::<f64>().ok();
-        let first_table = manual.lines().skip_while(|line| !line.contains("| Instructions |")).skip(2);
-        let mut quoted: Vec<_> =
-            first_table.take_while(|line| line.starts_with('|')).map(|line| cell(line, 3)).collect();
-        // One row of the table on scaling has the last two counts.
-        if let Some(line) =
-            manual.lines().find(|line| line.starts_with(&format!("| {}", THOUSAND_PAIRS.name)))
-        {
-            quoted.extend([cell(line, 2), cell(line, 3)]);
-        }
-        if quoted.len() != self.rows.len() {
-            let (found, expected) = (quoted.len(), self.rows.len());
-            return Err(format!("the tables of {MANUAL} have {found} of our counts, not {expected}").into());
-        }
         let mut stale = String::new();
-        for ((name, count), quoted) in self.rows.iter().zip(quoted) {
-            if !quoted.is_some_and(|quoted| (quoted - count).abs() <= 0.5) {
-                stale += &format!("\n  {name}: {count:.0}");
+        for file in [MANUAL, README] {
+            let text = read(file)?;
+            for ((name, row, column), (_, count)) in cells().zip(&self.rows) {
+                let line = text.lines().find_map(|line| line.strip_prefix(&format!("| {} |", row.name)));
+                let quoted = line.and_then(|line| line.split('|').nth(column)?.trim().parse::<f64>().ok());
+                let is_due = line.is_some() || file == MANUAL;
+                if is_due && !quoted.is_some_and(|quoted| (quoted - count).abs() <= 0.5) {
+                    stale += &format!("\n  {file}: {name}: {count:.0}");
+                }
             }
         }
         if stale.is_empty() {
             return Ok(());
         }
-        Err(format!("{MANUAL} differs from {RECORD}. Give it these counts, and their ratios:{stale}").into())
+        Err(format!("the docs differ from {RECORD}. Give them these counts:{stale}").into())
     }
 }
 
@@ -114,10 +113,10 @@ pub fn record() -> Result<()> {
 pub fn check() -> Result<()> {
     let (recorded, now) = (Counts::read()?, Counts::measure()?);
     let (mut grown, mut fallen) = (String::new(), String::new());
-    println!("{:<44}{:>10}{:>10}{:>9}", "Instructions for each write", "recorded", "now", "change");
+    println!("{:<60}{:>10}{:>10}{:>9}", "Instructions for each write", "recorded", "now", "change");
     for ((name, before), (_, after)) in recorded.rows.iter().zip(&now.rows) {
         let percent = (after / before - 1.0) * 100.0;
-        println!("{name:<44}{before:>10.2}{after:>10.2}{percent:>+8.1}%");
+        println!("{name:<60}{before:>10.2}{after:>10.2}{percent:>+8.1}%");
         if percent > TOLERANCE_PERCENT {
             grown += &format!("\n  {name}");
         } else if percent < -TOLERANCE_PERCENT {
@@ -134,26 +133,24 @@ pub fn check() -> Result<()> {
     let mut message = format!("these counts grew by more than {TOLERANCE_PERCENT}%:{grown}\n");
     if recorded.compiler != now.compiler {
         message += &format!(
-            "The compiler is not that of the record, which may be the cause.\n  recorded: {}\n  now:      {}\n",
+            "The compilers or libmlx5 are not those of the record, which may be the cause.\n  recorded: {}\n  now:      {}\n",
             recorded.compiler, now.compiler
         );
     }
     Err(format!("{message}If that is intended, record it with {RECORD_COMMAND}.").into())
 }
 
-/// The C compiler is named too, since the counts include the null device.
+/// The C compiler and rdma-core are named too, since the counts include the null device or libmlx5.
 fn compiler() -> Result<String> {
     let version = |program: String| -> Result<String> {
         Ok(output(Command::new(program).arg("--version"))?.lines().next().unwrap_or_default().into())
     };
     let rustc = env::var("RUSTC").unwrap_or("rustc".into());
-    Ok(format!("{}, {}, for {}", version(rustc)?, version("cc".into())?, env::consts::ARCH))
-}
-
-fn path(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(file)
+    let libmlx5 = output(Command::new("pkg-config").args(["--modversion", "libmlx5"]))?;
+    let (rustc, cc) = (version(rustc)?, version("cc".into())?);
+    Ok(format!("{rustc}, {cc}, libmlx5 {}, for {}", libmlx5.trim(), env::consts::ARCH))
 }
 
 fn read(file: &str) -> Result<String> {
-    Ok(fs::read_to_string(path(file)).map_err(|error| format!("cannot read {file}: {error}"))?)
+    Ok(fs::read_to_string(in_repository(file)).map_err(|error| format!("cannot read {file}: {error}"))?)
 }

@@ -1,9 +1,8 @@
-//! The write loops that are measured on the null device. They do the work of `write_baseline.c`: 2-byte
+//! The write loops that are counted. They do the work of `write_baseline.c`: 2-byte
 //! writes, 128 in flight, 16 completions a poll, every status checked.
 
 use std::hint::black_box;
-use std::sync::{Arc, Barrier};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use safe_rdma::*;
 
@@ -17,32 +16,40 @@ pub struct Shape {
     pub list: usize,
 }
 
-/// A loop to measure.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Name {
-    Frozen,
-    Owned,
+pub enum Path {
+    Extended,
     Classic,
-    List,
-    ClassicList,
-    OnePair,
-    ThousandPairs,
-    OneThread,
-    TwoThreads,
 }
 
-impl Name {
-    pub fn run(self, shape: Shape) -> Result<Duration> {
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Work {
+    /// From one frozen source. A list is a `WriteList`
+    Frozen,
+    /// The same, but a list is a `Batch`
+    FrozenBatch,
+    /// From buffers that move into the queue and are recycled. A list is a `Batch`
+    Owned,
+    OnePair,
+    ThousandPairs,
+}
+
+impl Work {
+    pub fn run(self, path: Path, shape: Shape) -> Result<()> {
+        let path = match path {
+            Path::Extended => PostingPath::Extended,
+            Path::Classic => PostingPath::Classic,
+        };
+        let domain = &Arc::new(ProtectionDomain::new(Context::open_default()?)?);
+        let (one, source) = (|| Loopback::new(domain, path, 1, DEPTH), two_bytes(domain)?);
         match self {
-            Self::Frozen => writes(false, PostingPath::Extended, shape),
-            Self::Owned => writes(true, PostingPath::Extended, shape),
-            Self::Classic => writes(false, PostingPath::Classic, shape),
-            Self::List => listed_writes(PostingPath::Extended, shape),
-            Self::ClassicList => listed_writes(PostingPath::Classic, shape),
-            Self::OnePair => many_pairs(1, shape.requests),
-            Self::ThousandPairs => many_pairs(1000, shape.requests),
-            Self::OneThread => threads(1, shape),
-            Self::TwoThreads => threads(2, shape),
+            Self::Frozen if shape.list > 1 => listed_writes(one()?, &source, shape),
+            Self::Frozen | Self::FrozenBatch => writes(one()?, source, shape),
+            Self::Owned => writes(one()?, owned_buffers(domain)?, shape),
+            Self::OnePair => many_pairs(Loopback::new(domain, path, 1, 32)?, &source, shape.requests),
+            Self::ThousandPairs => {
+                many_pairs(Loopback::new(domain, path, 1000, 32)?, &source, shape.requests)
+            }
         }
     }
 }
@@ -54,10 +61,6 @@ struct Loopback {
     pairs: Vec<QueuePair<'static>>,
     queue: Arc<CompletionQueue<'static>>,
     target: Exposed<WriteOnly>,
-}
-
-fn domain() -> Result<Domain> {
-    ProtectionDomain::new(Context::open_default()?).map(Arc::new)
 }
 
 impl Loopback {
@@ -173,85 +176,53 @@ fn post_list_loop(
     Ok(())
 }
 
-/// One queue pair, posting a `WriteList` again and again.
-fn listed_writes(path: PostingPath, shape: Shape) -> Result<Duration> {
-    let domain = domain()?;
-    let (mut loopback, mut list) =
-        (Loopback::new(&domain, path, 1, DEPTH)?, WriteList::new(&two_bytes(&domain)?));
+fn listed_writes(mut loopback: Loopback, source: &Frozen, shape: Shape) -> Result<()> {
+    let mut list = WriteList::new(source);
     (0..shape.list).try_for_each(|_| list.push(.., loopback.target.remote()))?;
-    let start = Instant::now();
-    post_list_loop(&mut loopback.pairs[0], &loopback.queue, &mut list, shape.requests)?;
-    Ok(start.elapsed())
+    post_list_loop(&mut loopback.pairs[0], &loopback.queue, &mut list, shape.requests)
 }
 
-fn timed(loopback: &mut Loopback, sources: &mut impl Sources, shape: Shape) -> Result<Duration> {
-    let (start, target) = (Instant::now(), black_box(loopback.target.remote()));
+fn writes(mut loopback: Loopback, mut sources: impl Sources, shape: Shape) -> Result<()> {
     let post_loop = match (shape.list, shape.signal_every) {
         (1, 1) => post_loop::<ALL_SIGNALED>,
         (1, _) => post_loop::<SOME_SIGNALED>,
         _ => post_loop::<BATCHES>,
     };
-    post_loop(&mut loopback.pairs[0], &loopback.queue, sources, target, shape)?;
-    Ok(start.elapsed())
+    post_loop(
+        &mut loopback.pairs[0],
+        &loopback.queue,
+        &mut sources,
+        black_box(loopback.target.remote()),
+        shape,
+    )
 }
 
 fn two_bytes(domain: &Domain) -> Result<Frozen> {
     Ok(MemoryRegion::new(domain, black_box(2))?.into_buffer().freeze())
 }
 
-fn owned_buffers(pool: &BufferPool) -> Result<Vec<Buffer>> {
+fn owned_buffers(domain: &Domain) -> Result<Vec<Buffer>> {
+    let pool = BufferPool::new(domain, DEPTH, 64)?;
     let filled = |mut buffer: Buffer| buffer.set_len(2).map(|()| buffer);
-    std::iter::from_fn(|| pool.try_take()).take(DEPTH).map(filled).collect()
+    std::iter::from_fn(|| pool.try_take()).map(filled).collect()
 }
 
-/// One queue pair, writing from a frozen source or from owned buffers.
-fn writes(owned: bool, path: PostingPath, shape: Shape) -> Result<Duration> {
-    let domain = domain()?;
-    let mut loopback = Loopback::new(&domain, path, 1, DEPTH)?;
-    match owned {
-        true => timed(&mut loopback, &mut owned_buffers(&BufferPool::new(&domain, DEPTH, 64)?)?, shape),
-        false => timed(&mut loopback, &mut two_bytes(&domain)?, shape),
-    }
-}
-
-/// `pairs` queue pairs on one completion queue, each with 32 signalled writes in flight. A completion's
-/// key finds its queue pair, which posts the next write.
+/// Every queue pair has as many signalled writes in flight as it takes. A completion's key finds its queue pair,
+/// which posts the next write.
 #[inline(never)]
-fn many_pairs(pairs: u32, requests: usize) -> Result<Duration> {
-    let domain = domain()?;
-    let (Loopback { mut pairs, queue, target }, source) =
-        (Loopback::new(&domain, PostingPath::Extended, pairs, 32)?, two_bytes(&domain)?);
+fn many_pairs(loopback: Loopback, source: &Frozen, requests: usize) -> Result<()> {
+    let Loopback { mut pairs, queue, target } = loopback;
     let (target, mut scratch, mut posted) = (target.remote(), Scratch::new(16), 0);
     for pair in &mut pairs {
-        (0..pair.room()).try_for_each(|_| pair.post(Write::new(&source, target)))?;
+        (0..pair.room()).try_for_each(|_| pair.post(Write::new(source, target)))?;
     }
-    let start = Instant::now();
     while posted < requests {
         for completion in queue.poll(&mut scratch)? {
             let pair = &mut pairs[completion.key() as usize];
             pair.complete(completion)?.check()?;
-            pair.post(Write::new(&source, target))?;
+            pair.post(Write::new(source, target))?;
             posted += 1;
         }
     }
-    Ok(start.elapsed())
-}
-
-/// `threads` threads share `shape`'s requests. Each has its own queues, and buffers from one pool of one domain.
-fn threads(threads: usize, shape: Shape) -> Result<Duration> {
-    let domain = domain()?;
-    let (pool, barrier) = (BufferPool::new(&domain, threads * DEPTH, 64)?, Barrier::new(threads));
-    let work = || {
-        let prepared = Loopback::new(&domain, PostingPath::Extended, 1, DEPTH)
-            .and_then(|loopback| Ok((loopback, owned_buffers(&pool)?)));
-        barrier.wait();
-        let (mut loopback, mut buffers) = prepared?;
-        timed(&mut loopback, &mut buffers, Shape { requests: shape.requests / threads, ..shape })
-    };
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().try_fold(Duration::ZERO, |longest, worker| {
-            Ok(worker.join().expect("no loop panics")?.max(longest))
-        })
-    })
+    Ok(())
 }

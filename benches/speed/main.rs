@@ -7,12 +7,11 @@ mod fabric;
 mod host;
 mod instructions;
 mod loops;
-mod null_device;
-mod plot;
+mod meter;
+#[allow(dead_code, reason = "its timings are being replaced by counts")]
 mod round_trips;
-mod table;
+mod running;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -23,9 +22,6 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 struct Options {
     #[command(subcommand)]
     part: Option<Part>,
-    /// How many interleaved runs each median is taken from
-    #[arg(long, global = true, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
-    runs: u16,
     /// Cargo passes this
     #[arg(long, global = true, hide = true)]
     bench: bool,
@@ -33,9 +29,9 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Part {
-    /// Only the host's cost of a request, on the null device
+    /// Only the instruction counts, which need no adapter
     Host,
-    /// Only the transfers, through rdma-lab
+    /// Only the timed transfer, through rdma-lab
     Fabric,
     /// Fails if an instruction count has grown beyond its record
     Instructions {
@@ -45,10 +41,10 @@ enum Part {
     },
     /// Runs one loop on the device that is preloaded
     #[command(hide = true)]
-    Loop { name: loops::Name, requests: usize, signal_every: usize, list: usize },
-    /// Runs the transfers here, with the examples on the PATH
+    Loop { work: loops::Work, path: loops::Path, requests: usize, signal_every: usize, list: usize },
+    /// Runs the transfer here, with `write_bw` on the PATH
     #[command(hide = true)]
-    Transfers { plot: PathBuf },
+    Transfer,
 }
 
 fn main() -> ExitCode {
@@ -62,18 +58,15 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<()> {
-    let runs = options.runs.into();
     match options.part {
-        None => host::report(runs).and_then(|()| fabric::launch(runs)),
-        Some(Part::Host) => host::report(runs),
-        Some(Part::Fabric) => fabric::launch(runs),
+        None => host::report().and_then(|()| fabric::launch()),
+        Some(Part::Host) => host::report(),
+        Some(Part::Fabric) => fabric::launch(),
         Some(Part::Instructions { record: false }) => instructions::check(),
         Some(Part::Instructions { record: true }) => instructions::record(),
-        Some(Part::Transfers { plot }) => fabric::report(runs, &plot),
-        Some(Part::Loop { name, requests, signal_every, list }) => {
-            let time = name.run(loops::Shape { requests, signal_every, list })?;
-            println!("{:.2} ns per request", time.as_secs_f64() * 1e9 / requests as f64);
-            Ok(())
+        Some(Part::Transfer) => fabric::report(),
+        Some(Part::Loop { work, path, requests, signal_every, list }) => {
+            Ok(work.run(path, loops::Shape { requests, signal_every, list })?)
         }
     }
 }
