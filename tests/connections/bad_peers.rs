@@ -62,7 +62,8 @@ fn outcome(listener: &Listener, sends: &[Send]) -> (Vec<Vec<u8>>, Error) {
         let mut scratch = &answer[12..];
         let scratch = RemoteSlice::new(scratch.get_u64(), 1, scratch.get_u32()).unwrap();
         if qp.post(Read::new(Buffer::with_capacity(&domain, 1).unwrap(), scratch)).is_ok() {
-            qp.wait(PATIENCE).unwrap();
+            // It fails if the server has ended the connection by then.
+            let _ = qp.wait(PATIENCE).unwrap();
         }
     }
     drop((id, qp));
