@@ -157,3 +157,7 @@ pub mod glossary {}
 #[cfg(all(doctest, feature = "api"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "api"))]
+#[doc = include_str!("../docs/direct.md")]
+struct DirectPath;

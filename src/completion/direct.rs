@@ -153,7 +153,7 @@ impl DirectQueue {
     /// `out` has room for `room` completions.
     #[inline(always)]
     unsafe fn take_alike(&self, state: &State, out: *mut ibv_wc, room: u32) -> u32 {
-        let (QueueMemory { count, stride, .. }, recent) = (&self.memory, state.recent);
+        let (&QueueMemory { count, stride, .. }, recent) = (&self.memory, state.recent);
         let (mut entry, lap) = self.entry(state.taken);
         let most = room.min(count - (state.taken & (count - 1)));
         for index in 0..most {
@@ -171,7 +171,7 @@ impl DirectQueue {
                 let wr_id = (*recent.ids.add(slot)).load(Relaxed);
                 out.add(index as usize).write(ibv_wc { wr_id, ..recent.completion });
             }
-            entry = entry.wrapping_byte_add(*stride as usize);
+            entry = entry.wrapping_byte_add(stride as usize);
         }
         most
     }
