@@ -57,6 +57,7 @@ test-sim:
 test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
 	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
+	SAFE_RDMA_TEST_FABRIC=connectx-infiniband SAFE_RDMA_TEST_DIRECT=1 $(TEST) --test connections
 	$(TEST) --test adapter_report
 
 # This includes the tests of test-host.

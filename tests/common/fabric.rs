@@ -24,8 +24,10 @@ pub struct Fabric {
     pub iwarp: bool,
     /// All that the adapters offer.
     pub features: Features,
-    /// The ways in which they can post. The first is the default.
+    /// The ways in which they can post through libibverbs. The first is the default.
     pub paths: &'static [PostingPath],
+    /// Whether they have the direct path too.
+    pub direct: bool,
     /// The most bytes that a request of theirs can copy inline.
     pub most_inline: usize,
     /// Whether a loan uses a memory window when the program does not choose.
@@ -60,6 +62,7 @@ impl Fabric {
             iwarp: false,
             features: everywhere | Features::TIMESTAMPS,
             paths: BOTH_PATHS,
+            direct: cfg!(target_arch = "x86_64"),
             most_inline: 972,
             lends_by_window: true,
             adapter_thread: Some(connectx::THREAD),
@@ -73,6 +76,7 @@ impl Fabric {
             iwarp: false,
             features,
             paths: BOTH_PATHS,
+            direct: false,
             most_inline: 512,
             lends_by_window: false,
             adapter_thread: None,
@@ -132,6 +136,7 @@ impl Fabric {
             iwarp: profile == "iwarp",
             features,
             paths: if profile.starts_with("connectx") { BOTH_PATHS } else { CLASSIC_PATH },
+            direct: false,
             most_inline,
             lends_by_window: features.contains(Features::WINDOWS),
             adapter_thread: None,
@@ -148,6 +153,7 @@ impl Fabric {
         let builder = QueuePair::builder(domain(&device));
         let extended = builder.build().unwrap().posting_path() == PostingPath::Extended;
         self.paths = if extended { BOTH_PATHS } else { CLASSIC_PATH };
+        self.direct = builder.clone().posting_path(PostingPath::Direct).build().is_ok();
         self.most_inline = builder.max_inline(usize::MAX).build().unwrap_err().limit().unwrap() as usize;
         self.lends_by_window = self.features.contains(Features::WINDOWS) && !device.starts_with("rxe");
         (self.near.device, self.far.device) = (device.clone(), device);
@@ -252,6 +258,20 @@ pub fn fabric() -> &'static Fabric {
         }
     });
     &CHOSEN
+}
+
+/// Whether `SAFE_RDMA_TEST_DIRECT` is set. Then connections take the direct path, and `verbs` no other where it can.
+pub fn only_direct() -> bool {
+    variable("SAFE_RDMA_TEST_DIRECT").is_some()
+}
+
+pub fn every_path() -> Vec<PostingPath> {
+    match only_direct() {
+        true => vec![PostingPath::Direct],
+        false => {
+            fabric().paths.iter().copied().chain(fabric().direct.then_some(PostingPath::Direct)).collect()
+        }
+    }
 }
 
 pub fn near() -> &'static Node {

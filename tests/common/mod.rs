@@ -2,7 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 mod checks;
-mod connectx;
+pub mod connectx;
 mod fabric;
 mod guest;
 mod joining;
@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use safe_rdma::{
-    Buffer, Context, Frozen, Gid, PostingPath, ProtectionDomain, QueuePair, QueuePairBuilder, Read,
-    RemoteSlice, sys,
+    Buffer, CompletionQueue, CompletionQueueBuilder, Context, Frozen, Gid, PostingPath, ProtectionDomain,
+    QueuePair, QueuePairBuilder, Read, RemoteSlice, sys,
 };
 
 pub use self::checks::*;
@@ -35,11 +35,29 @@ pub fn domain(device: &str) -> Domain {
 }
 
 /// Runs `test` once for each way of posting that the fabric has.
+pub fn on_every_path(test: impl Fn(PostingPath)) {
+    on_paths(&every_path(), test);
+}
+
+/// The same without the direct path, for a test of what that lacks.
 pub fn on_both_paths(test: impl Fn(PostingPath)) {
-    for &path in fabric().paths {
+    on_paths(fabric().paths, test);
+}
+
+fn on_paths(paths: &[PostingPath], test: impl Fn(PostingPath)) {
+    for &path in paths {
         println!("posting path: {path:?}");
         test(path);
     }
+}
+
+/// For a completion queue whose queue pairs post by `path`.
+pub fn queue_builder(
+    context: &Context,
+    path: PostingPath,
+    capacity: usize,
+) -> CompletionQueueBuilder<'static> {
+    CompletionQueue::builder(context.clone(), capacity).direct(path == PostingPath::Direct)
 }
 
 /// `len` bytes that differ from place to place and from seed to seed.

@@ -95,7 +95,7 @@ fn another_thread_accepts_on_its_own_domain_and_completion_queue() {
         let first = taken.recv().unwrap();
         let context = Arc::new(first.context().unwrap());
         let domain = Arc::new(ProtectionDomain::new(&context).unwrap());
-        let queue = Arc::new(CompletionQueue::new(&context, 512).unwrap());
+        let queue = Arc::new(CompletionQueue::builder(&context, 512).direct(only_direct()).build().unwrap());
         let (pool, free) = (BufferPool::new(&domain, 1, 64).unwrap(), queue.unreserved());
         let own = first.options().clone().domain(domain).completion_queue(Arc::clone(&queue));
         let first = first.with_options(own.clone()).accept().unwrap();

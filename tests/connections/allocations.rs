@@ -89,7 +89,7 @@ fn async_requests_allocate_nothing() {
 }
 
 fn has_windows() -> bool {
-    fabric().features.contains(Features::WINDOWS)
+    fabric().features.contains(Features::WINDOWS) && !only_direct()
 }
 
 #[test]

@@ -106,7 +106,9 @@ fn blocking_and_async_ends_talk_in_both_roles() {
         let client = thread::spawn(move || echo(net::Connection::connect(address).unwrap()));
         // On a completion queue of the program's, which cannot be slept on.
         let request = listener.next_request().await.unwrap();
-        let queue = Arc::new(CompletionQueue::new(Arc::new(request.context().unwrap()), 256).unwrap());
+        let queue = Arc::new(
+            CompletionQueue::builder(request.context().unwrap(), 256).direct(only_direct()).build().unwrap(),
+        );
         let accepted = request.with_options(options().completion_queue(queue)).accept().unwrap();
         ask(Connection::from_blocking(accepted).unwrap()).await;
         client.join().unwrap();

@@ -38,10 +38,11 @@ fn the_peer_reads_and_writes_one_loan_after_another() {
 
 #[test]
 fn settling_frees_the_window_for_the_next_loan_where_windows_are_the_default() {
+    let by_window = fabric().lends_by_window && !only_direct();
     let (client, server) = pair(&options());
     let (mut buffer, mut keys) = (holding(&client, &[0; 2]), Vec::new());
     // More loans than a window has keys.
-    for round in 0..if fabric().lends_by_window { 300 } else { 10u16 } {
+    for round in 0..if by_window { 300 } else { 10u16 } {
         let loan = client.lend(buffer, WriteOnly, b"").unwrap();
         let target = server.receive().unwrap().loan().unwrap();
         server.write(holding(&server, &round.to_be_bytes()), target).unwrap();
@@ -52,7 +53,7 @@ fn settling_frees_the_window_for_the_next_loan_where_windows_are_the_default() {
         keys.push(target.key());
     }
     // A key is the index of a window or a region, and a tag of 8 bits.
-    assert_eq!(keys.iter().all(|key| key >> 8 == keys[0] >> 8), fabric().lends_by_window, "{keys:x?}");
+    assert_eq!(keys.iter().all(|key| key >> 8 == keys[0] >> 8), by_window, "{keys:x?}");
     assert!(keys.windows(2).all(|pair| pair[0] != pair[1]), "{keys:x?}");
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use safe_rdma::net::{Connection, Listener, Options};
-use safe_rdma::{Buffer, Error, ErrorKind};
+use safe_rdma::{Buffer, Error, ErrorKind, PostingPath};
 
 pub use crate::common::*;
 
@@ -15,7 +15,8 @@ pub const BRIEF: Duration = Duration::from_millis(100);
 
 /// No probe comes to the rescue of a lost wake-up.
 pub fn options() -> Options {
-    Options::new().timeout(PATIENCE).keepalive(Duration::from_secs(3600))
+    let options = Options::new().timeout(PATIENCE).keepalive(Duration::from_secs(3600));
+    if only_direct() { options.posting_path(PostingPath::Direct) } else { options }
 }
 
 /// Servers listen on the far adapter, at any free port.

@@ -84,7 +84,9 @@ fn connections_that_share_a_completion_queue_sleep() {
     alone(|| {
         let context = Arc::new(listener(server_address(), &options()).context().unwrap());
         let channel = Arc::new(CompletionChannel::new(&context).unwrap());
-        let queue = Arc::new(CompletionQueue::builder(&context, 1024).channel(&channel).build().unwrap());
+        let queue = Arc::new(
+            CompletionQueue::builder(&context, 1024).direct(only_direct()).channel(&channel).build().unwrap(),
+        );
         let shared =
             options().domain(Arc::new(ProtectionDomain::new(&context).unwrap())).completion_queue(queue);
         let listener = listener(server_address(), &shared);

@@ -44,6 +44,7 @@ mod completion_queue {
     fn arm<'ctx>(it: &CompletionQueue<'ctx>) -> Result<()> { it.arm() }
     fn arm_solicited<'ctx>(it: &CompletionQueue<'ctx>) -> Result<()> { it.arm_solicited() }
     fn capacity<'ctx>(it: &CompletionQueue<'ctx>) -> usize { it.capacity() }
+    fn is_direct<'ctx>(it: &CompletionQueue<'ctx>) -> bool { it.is_direct() }
     fn unreserved<'ctx>(it: &CompletionQueue<'ctx>) -> usize { it.unreserved() }
     fn resize<'ctx>(it: &CompletionQueue<'ctx>, capacity: usize) -> Result<()> { it.resize(capacity) }
     fn as_raw<'ctx>(it: &CompletionQueue<'ctx>) -> *mut sys::ibv_cq { it.as_raw() }
@@ -58,6 +59,9 @@ mod completion_queue_builder {
     fn key<'ctx>(it: CompletionQueueBuilder<'ctx>, key: u32) -> CompletionQueueBuilder<'ctx> { it.key(key) }
     fn vector<'ctx>(it: CompletionQueueBuilder<'ctx>, vector: usize) -> CompletionQueueBuilder<'ctx> {
         it.vector(vector)
+    }
+    fn direct<'ctx>(it: CompletionQueueBuilder<'ctx>, direct: bool) -> CompletionQueueBuilder<'ctx> {
+        it.direct(direct)
     }
     fn timestamps<'ctx>(it: CompletionQueueBuilder<'ctx>, timestamps: bool) -> CompletionQueueBuilder<'ctx> {
         it.timestamps(timestamps)

@@ -99,6 +99,7 @@ mod options {
     fn spin(it: net::Options, spin: Duration) -> net::Options { it.spin(spin) }
     fn plain(it: net::Options, plain: bool) -> net::Options { it.plain(plain) }
     fn windows(it: net::Options, windows: bool) -> net::Options { it.windows(windows) }
+    fn posting_path(it: net::Options, path: PostingPath) -> net::Options { it.posting_path(path) }
     fn relaxed_ordering(it: net::Options, relaxed: bool) -> net::Options { it.relaxed_ordering(relaxed) }
     fn max_parked(it: net::Options, max_parked: usize) -> net::Options { it.max_parked(max_parked) }
     fn source(it: net::Options, source: SocketAddr) -> net::Options { it.source(source) }

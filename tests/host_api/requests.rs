@@ -126,6 +126,7 @@ mod posting_path {
             _ => {}
         }
     }
+    const _: PostingPath = PostingPath::Direct;
     fn traits(it: PostingPath) -> impl Clone + Copy + Debug + Eq + Hash + PartialEq + Send + Sync + Unpin {
         it
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::common::near;
+use crate::common::{fabric, near};
 use crate::running::*;
 
 #[test]
@@ -46,6 +46,20 @@ fn every_way_of_posting_delivers_the_bytes() {
         assert_eq!(result["peak"].is_null(), flags.contains("-N"));
         let [average, rate] = ["average", "messages_per_second"].map(|name| result[name].as_f64().unwrap());
         assert!((average * 1_048_576.0 / (rate * f64::from(size)) - 1.0).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn the_direct_path_delivers_the_bytes_or_is_refused() {
+    for flags in
+        ["-s 2 -n 301 -Q 7 -t 7", "-s 200 -I 200 -n 96 -l 32", "-s 8K -n 96 -l 12 -q 2 -b", "-s 4K -n 20 -R"]
+    {
+        let ended = run(&format!("write_bw --loopback --direct --verify --json {flags}"));
+        if !fabric().direct {
+            return assert_eq!(ended.failed_with("the direct path needs").stdout, "");
+        }
+        let report = ended.succeeded().json();
+        assert_eq!([&report["verified"], &report["complete"]], [true, true]);
     }
 }
 

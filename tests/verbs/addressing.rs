@@ -26,7 +26,7 @@ mod not_iwarp {
 
     #[test]
     fn the_second_end_follows_the_first_to_its_kind_of_gid() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             for [ours, theirs] in fabric().gid_pairs() {
                 let [here, there] = both_domains();
                 let (mut a, b) = reliable(builder(&here, path).gid_index(ours.index), builder(&there, path));

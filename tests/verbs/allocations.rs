@@ -106,7 +106,7 @@ fn no_request_of_a_connection_allocates() {
         "owned" | "batch" => !fabric().iwarp,
         _ => true,
     };
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for (name, work) in works.into_iter().filter(applies) {
             let (mut a, b, [queue, _]) = polled(path, |builder| builder.send_depth(8).max_segments(2));
             let exposed = b.holding(&[0; 16]).expose(Atomic).unwrap();
@@ -127,7 +127,7 @@ fn no_request_of_a_connection_allocates() {
 
 #[test]
 fn no_receive_allocates() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, [sends, receives]) = polled(path, |builder| builder.receive_depth(2));
         let (pool, mut scratch) = (BufferPool::new(&b.domain, 3, 16).unwrap(), Scratch::default());
         let message = a.frozen(b"message");
@@ -149,7 +149,7 @@ fn no_shared_receive_allocates() {
     on_both_paths(|path| {
         let domain = near().domain();
         let shared = std::sync::Arc::new(SharedReceiveQueue::new(&domain, 2).unwrap());
-        let [sends, receives] = [(); 2].map(|()| queue(&domain, 128));
+        let [sends, receives] = [(); 2].map(|()| queue(&domain, path, 128));
         let (mut a, _b) = reliable(
             builder(&domain, path).completion_queue(&sends),
             builder(&domain, path).completion_queue(&receives).shared_receive_queue(&shared),
@@ -176,7 +176,7 @@ mod not_iwarp {
     fn no_datagram_allocates() {
         on_both_paths(|path| {
             let domain = near().domain();
-            let queue = queue(&domain, 16);
+            let queue = queue(&domain, path, 16);
             let builder = builder(&domain, path).send_depth(2).receive_depth(2).completion_queue(&queue);
             let mut qp = builder.build_connectionless().unwrap();
             let addresses = [(); 2].map(|()| qp.address(&qp.endpoint().unwrap()).unwrap());

@@ -27,7 +27,7 @@ fn the_programs_own_memory_is_filled_in_place_and_given_back() {
         drop(back);
         front.into_owner().unwrap()
     }
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let vector = b"....".to_vec();
         let address = vector.as_ptr();
@@ -42,7 +42,7 @@ fn the_programs_own_memory_is_filled_in_place_and_given_back() {
 #[test]
 fn read_only_memory_is_a_source_and_never_thaws() {
     static CONSTANT: [u8; 10_000] = [7; 10_000];
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let constant = Frozen::from_owner(&a.domain, &CONSTANT).unwrap();
         let shared = Frozen::from_owner(&a.domain, Bytes::from(pattern(7, 5000))).unwrap();
@@ -63,7 +63,7 @@ fn read_only_memory_is_a_source_and_never_thaws() {
 
 #[test]
 fn buf_and_buf_mut_frame_a_message() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let mut buffer = a.empty(16);
         buffer.put_u8(0xff);
@@ -102,7 +102,7 @@ fn a_buffer_never_grows_past_its_capacity() {
 
 #[test]
 fn one_part_is_in_flight_while_the_program_writes_the_other() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let pool = BufferPool::new(&b.domain, 1, 16).unwrap();
         let mut body = pool.try_take().unwrap();

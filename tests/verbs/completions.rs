@@ -10,9 +10,9 @@ use crate::support::*;
 
 #[test]
 fn one_queue_serves_many_queue_pairs_by_key() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let domain = near().domain();
-        let queue = queue(&domain, 8 * 5);
+        let queue = queue(&domain, path, 8 * 5);
         let end =
             |key| builder(&domain, path).key(key).send_depth(2).receive_depth(2).completion_queue(&queue);
         let mut table = Vec::new();
@@ -43,9 +43,9 @@ fn one_queue_serves_many_queue_pairs_by_key() {
 
 #[test]
 fn waiting_on_one_queue_pair_leaves_the_completions_of_others() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let domain = near().domain();
-        let queue = queue(&domain, 256);
+        let queue = queue(&domain, path, 256);
         let end = |key| builder(&domain, path).key(key).completion_queue(&queue);
         let (mut a, mut b) = reliable(end(0), end(1));
         for byte in 0..3 {
@@ -61,7 +61,7 @@ fn waiting_on_one_queue_pair_leaves_the_completions_of_others() {
 
 #[test]
 fn what_a_poll_did_not_consume_stays_for_the_next() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, [_, queue]) = polled(path, |builder| builder);
         for tag in 0..3 {
             b.qp.post_receive(Receive::new(()).tag(tag)).unwrap();
@@ -84,8 +84,7 @@ fn with_channels(path: PostingPath) -> (End, End, Queue, Arc<CompletionChannel<'
     let (a, mut b) = connected_with(path, |builder, domain| {
         key += 1;
         let channel = Arc::new(CompletionChannel::new(context(domain)).unwrap());
-        let queue =
-            CompletionQueue::builder(context(domain), 128).key(key).channel(&channel).build().unwrap();
+        let queue = queue_builder(domain.context(), path, 128).key(key).channel(&channel).build().unwrap();
         builder.completion_queue(&last.insert((Arc::new(queue), channel)).0)
     });
     (0..4).for_each(|_| b.qp.post_receive(Receive::new(b.empty(16))).unwrap());
@@ -95,7 +94,7 @@ fn with_channels(path: PostingPath) -> (End, End, Queue, Arc<CompletionChannel<'
 
 #[test]
 fn a_channel_fires_once_for_each_arming() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, queue, channel) = with_channels(path);
         queue.arm().unwrap();
         assert!(!is_readable(&channel, A_MOMENT));
@@ -118,7 +117,7 @@ fn a_channel_fires_once_for_each_arming() {
 
 #[test]
 fn only_a_solicited_message_wakes_who_waits_for_those() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, queue, channel) = with_channels(path);
         queue.arm_solicited().unwrap();
         a.qp.post(Message::new(&a.frozen(b"quiet"))).unwrap();
@@ -137,7 +136,7 @@ fn only_a_solicited_message_wakes_who_waits_for_those() {
 
 #[test]
 fn a_sleeping_wait_wakes_for_a_late_message() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, queue, _channel) = with_channels(path);
         thread::scope(|scope| {
             scope.spawn(|| {
@@ -152,9 +151,9 @@ fn a_sleeping_wait_wakes_for_a_late_message() {
 
 #[test]
 fn queue_pairs_that_die_with_a_full_queue_do_not_overrun_it() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let domain = near().domain();
-        let (queue, events) = (queue(&domain, 7), AsyncEvents::new(domain.context()).unwrap());
+        let (queue, events) = (queue(&domain, path, 7), AsyncEvents::new(domain.context()).unwrap());
         for _ in 0..10 {
             let small = builder(&domain, path).send_depth(1).receive_depth(5).completion_queue(&queue);
             let (mut a, mut b) = reliable(small, builder(&domain, path));
@@ -198,12 +197,12 @@ mod not_iwarp {
     #[test]
     fn the_halves_work_on_two_threads() {
         const COUNT: u32 = 200;
-        on_both_paths(|path| {
+        on_every_path(|path| {
             for apart in [false, true] {
                 let (a, mut b) = connected_with(path, |builder, domain| match apart {
                     true => builder
-                        .completion_queue(queue(domain, 65))
-                        .receive_completion_queue(queue(domain, 63)),
+                        .completion_queue(queue(domain, path, 65))
+                        .receive_completion_queue(queue(domain, path, 63)),
                     false => builder,
                 });
                 let pool = BufferPool::new(&a.domain, 8, 4).unwrap();
@@ -251,7 +250,7 @@ mod not_iwarp {
     fn a_queue_is_never_promised_more_than_it_holds_and_can_be_resized() {
         on_both_paths(|path| {
             let [here, there] = both_domains();
-            let queue = queue(&here, 9);
+            let queue = queue(&here, path, 9);
             let small = || builder(&here, path).send_depth(4).receive_depth(4).completion_queue(&queue);
             let (mut a, mut b) = reliable(small(), builder(&there, path));
             assert_eq!(queue.unreserved(), 0);

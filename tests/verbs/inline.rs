@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn the_default_is_lowered_to_what_the_adapter_has() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, _b) = connected(path);
         let most = fabric().most_inline.min(32);
         assert_eq!(a.qp.max_inline(), most);
@@ -19,7 +19,7 @@ fn the_default_is_lowered_to_what_the_adapter_has() {
 
 #[test]
 fn all_that_the_adapter_has_is_copied_during_the_call() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let builder = QueuePair::builder(near().domain()).posting_path(path);
         let most = builder.max_inline(usize::MAX).build().unwrap_err().limit().unwrap() as usize;
         let (mut a, mut b) = connected_with(path, |builder, _| builder.max_inline(most));

@@ -39,7 +39,7 @@ fn moved(remote: RemoteSlice, (start, len): (i64, usize)) -> RemoteSlice {
 
 #[test]
 fn one_byte_beyond_exposed_memory_is_denied() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for (range, access) in BEYOND.into_iter().flat_map(|range| [may_write, may_read].map(|f| (range, f)))
         {
             let (a, mut b) = windowed(path);
@@ -54,13 +54,13 @@ fn one_byte_beyond_exposed_memory_is_denied() {
 
 #[test]
 fn one_byte_beyond_a_loan_is_denied() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for (range, access) in BEYOND.into_iter().flat_map(|range| [may_write, may_read].map(|f| (range, f)))
         {
             let (mut a, mut b) = windowed(path);
             let [front, middle, back] = thirds(&a);
             let loan = bound(&mut a, middle, ReadWrite);
-            assert_eq!(loan.is_window(), has(Features::WINDOWS));
+            assert_eq!(loan.is_window(), has_windows(path));
             assert!(may_read(&mut b, loan.remote()));
             assert!(!access(&mut b, moved(loan.remote(), range)), "{range:?}");
             assert_unchanged([front, loan.revoke().unwrap(), back]);
@@ -70,7 +70,7 @@ fn one_byte_beyond_a_loan_is_denied() {
 
 #[test]
 fn a_key_of_another_domain_is_denied() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (a, mut b) = windowed(path);
         let other = std::sync::Arc::new(ProtectionDomain::new(context(&a.domain)).unwrap());
         let exposed = holding(&other, b"........").expose(ReadWrite).unwrap();
@@ -108,9 +108,9 @@ fn a_key_that_has_ended_is_denied() {
             (loan.remote(), a.qp.reclaim(loan, &proof).unwrap())
         },
     ];
-    on_both_paths(|path| {
+    on_every_path(|path| {
         // A peer can end only a window.
-        for (way, end) in ways.iter().enumerate().take(if has(Features::WINDOWS) { 4 } else { 3 }) {
+        for (way, end) in ways.iter().enumerate().take(if has_windows(path) { 4 } else { 3 }) {
             let (mut a, mut b) = windowed(path);
             let buffer = a.holding(b"........");
             let (remote, buffer) = end(&mut a, &mut b, buffer);
@@ -124,7 +124,7 @@ fn a_key_that_has_ended_is_denied() {
 
 #[test]
 fn dropping_what_was_exposed_or_lent_closes_it_before_the_pool_has_it() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for lend in [false, true] {
             let (mut a, mut b) = windowed(path);
             let pool = BufferPool::new(&a.domain, 1, 8).unwrap();
@@ -154,7 +154,7 @@ fn a_key_allows_only_its_access() {
         assert!(!request(&mut b, loan.remote()));
         assert_unchanged([exposed.revoke().unwrap(), loan.revoke().unwrap()]);
     }
-    on_both_paths(|path| {
+    on_every_path(|path| {
         denied(path, ReadOnly, may_write);
         denied(path, WriteOnly, may_read);
         if has(Features::ATOMICS) {
@@ -166,7 +166,7 @@ fn a_key_allows_only_its_access() {
 
 #[test]
 fn memory_that_was_never_exposed_is_denied_even_with_its_key() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for access in [may_write, may_read] {
             let (a, mut b) = windowed(path);
             let buffer = a.holding(b"........");
@@ -181,7 +181,7 @@ fn memory_that_was_never_exposed_is_denied_even_with_its_key() {
 
 #[test]
 fn a_message_longer_than_its_receive_touches_no_neighbour() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = windowed(path);
         let [front, middle, back] = thirds(&a);
         a.qp.post_receive(Receive::new(middle)).unwrap();

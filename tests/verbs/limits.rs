@@ -21,7 +21,7 @@ fn true_limit(builder: &Builder, name: &str, set: fn(Builder, usize) -> Builder)
 
 #[test]
 fn each_limit_that_is_named_is_granted_and_one_more_is_not() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let plain = QueuePair::builder(near().domain()).posting_path(path);
         for builder in [plain.clone(), plain.windows(true)] {
             true_limit(&builder, "the send depth", Builder::send_depth);
@@ -62,7 +62,7 @@ fn windows_that_were_asked_for_can_only_lower_the_limits() {
 
 #[test]
 fn the_default_depth_takes_no_more_entries_and_can_be_flushed_when_full() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b) = connected(path);
         // Rounding up one entry more would give 128.
         assert!(a.qp.raw_attributes(sys::IBV_QP_CAP).unwrap().cap.max_send_wr < 128);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use safe_rdma::*;
 
 use crate::common::*;
-use crate::support::held_back;
+use crate::support::{held_back, queue};
 
 /// Two ends, of which the first reports to the queue returned.
 fn polled(path: PostingPath) -> (End, End, Arc<CompletionQueue<'static>>) {
     let mut queues = Vec::new();
     let (a, b) = connected_with(path, |builder, domain| {
-        queues.push(Arc::new(CompletionQueue::new(Arc::new(domain.context().clone()), 128).unwrap()));
+        queues.push(queue(domain, path, 128));
         builder.send_depth(8).completion_queue(&queues[queues.len() - 1])
     });
     (a, b, queues.swap_remove(0))
@@ -23,7 +23,7 @@ fn next_completion(queue: &CompletionQueue<'_>) -> Completion {
 
 #[test]
 fn a_list_is_posted_again_after_a_change_and_can_be_dropped_in_flight() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b) = connected(path);
         let (frozen, exposed) =
             (a.holding(b"abcdef").freeze(), b.holding(b"........").expose(WriteOnly).unwrap());
@@ -50,7 +50,7 @@ fn a_list_is_posted_again_after_a_change_and_can_be_dropped_in_flight() {
 
 #[test]
 fn a_wrong_list_is_refused_whole() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b, _queue) = polled(path);
         let exposed = b.holding(b"....").expose(WriteOnly).unwrap();
         let (mut list, target) = (WriteList::new(&a.holding(b"abcdef").freeze()), exposed.remote());
@@ -80,7 +80,7 @@ mod not_iwarp {
 
     #[test]
     fn recycling_stops_at_a_failure_and_loses_nothing() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b, queue) = polled(path);
             let exposed = b.holding(b".").expose(WriteOnly).unwrap();
             let wrong = RemoteSlice::new(exposed.remote().address() + 1, 1, exposed.remote().key()).unwrap();

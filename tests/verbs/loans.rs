@@ -34,11 +34,11 @@ fn assert_not_believed(a: &mut End, b: &mut End, loan: Loan, proof: &Done) {
 
 #[test]
 fn a_loan_uses_a_window_by_default_where_windows_are_sound() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let buffer = a.holding(b"....");
         let loan = bound(&mut a, buffer, WriteOnly);
-        assert_eq!(loan.is_window(), fabric().lends_by_window);
+        assert_eq!(loan.is_window(), fabric().lends_by_window && has_windows(path));
         b.qp.post(Write::new(&b.frozen(b"lent"), loan.remote())).unwrap();
         b.next().check().unwrap();
         b.confirm();
@@ -49,7 +49,7 @@ fn a_loan_uses_a_window_by_default_where_windows_are_sound() {
 
 #[test]
 fn without_windows_the_same_steps_register() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected_with(path, |builder, _| builder.windows(false));
         let buffer = a.holding(b"....");
         let loan = bound(&mut a, buffer, WriteOnly);
@@ -67,7 +67,7 @@ fn without_windows_the_same_steps_register() {
 
 #[test]
 fn a_loan_outlives_its_queue_pair() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for (windows, settled) in [(true, true), (true, false), (false, true)] {
             let (mut a, mut b) = connected_with(path, |builder, _| builder.windows(windows));
             let loan = a.qp.lend(a.holding(b"...."), WriteOnly).unwrap();
@@ -91,7 +91,7 @@ fn a_loan_outlives_its_queue_pair() {
 
 #[test]
 fn a_forgotten_loan_leaks_its_buffer_but_not_its_queue_pair() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, _b) = windowed(path);
         let (buffer, watch) = watched(&a.domain, b"....");
         std::mem::forget(bound(&mut a, buffer, WriteOnly));
@@ -103,7 +103,7 @@ fn a_forgotten_loan_leaks_its_buffer_but_not_its_queue_pair() {
 #[test]
 fn steps_out_of_order_are_refused() {
     use ErrorKind::InvalidInput;
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = windowed(path);
         assert_eq!(refused(a.qp.lend(a.empty(7), ReadOnly), InvalidInput, "length is 0").capacity(), 7);
         assert_eq!(

@@ -15,7 +15,7 @@ fn summary(results: impl IntoIterator<Item = Done>) -> Vec<(u64, Outcome)> {
 
 #[test]
 fn a_forgotten_queue_pair_leaks_what_the_adapter_still_writes() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let (buffer, watch) = watched(&b.domain, &[0; 8]);
         b.qp.post_receive(Receive::new(buffer)).unwrap();
@@ -29,7 +29,7 @@ fn a_forgotten_queue_pair_leaks_what_the_adapter_still_writes() {
 
 #[test]
 fn forgotten_exposed_memory_stays_out_of_its_pool() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b) = connected(path);
         let pool = BufferPool::new(&b.domain, 1, 4).unwrap();
         let mut buffer = pool.try_take().unwrap();
@@ -45,7 +45,7 @@ fn forgotten_exposed_memory_stays_out_of_its_pool() {
 
 #[test]
 fn a_batch_that_is_dropped_forgotten_or_unwound_posts_nothing() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         for way in ["drop", "forget", "panic"] {
             let (mut a, mut b, [queue, _]) = polled(path, |builder| builder);
             let ((buffer, watch), frozen) = (watched(&a.domain, b"never"), a.holding(b"never").freeze());
@@ -84,7 +84,7 @@ fn a_batch_that_is_dropped_forgotten_or_unwound_posts_nothing() {
 
 #[test]
 fn results_that_were_forgotten_or_unwound_past_wait_to_be_taken() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b, [queue, _]) = polled(path, |builder| builder);
         let exposed = b.holding(b".").expose(WriteOnly).unwrap();
         for tag in 0..4 {
@@ -100,7 +100,7 @@ fn results_that_were_forgotten_or_unwound_past_wait_to_be_taken() {
 
 #[test]
 fn a_receive_that_was_passed_over_comes_back_empty_and_unknown() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b, [_, queue]) = polled(path, |builder| builder);
         for tag in 0..2 {
             b.qp.post_receive(Receive::new(b.holding(b"old bytes")).tag(tag)).unwrap();
@@ -120,7 +120,7 @@ fn a_receive_that_was_passed_over_comes_back_empty_and_unknown() {
 #[test]
 fn memory_does_not_change_after_a_close_under_fire() {
     const SIZE: usize = 256 << 10;
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let exposed = b.holding(&vec![1; SIZE]).expose(ReadOnly).unwrap();
         let (frozen, pool) =
@@ -143,7 +143,7 @@ fn memory_does_not_change_after_a_close_under_fire() {
 
 #[test]
 fn empty_segments_carry_nothing() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected_with(path, |builder, _| builder.max_segments(3));
         let mut sink = b.empty(8);
         b.qp.post_receive(Receive::new([sink.split_to(0).unwrap(), sink])).unwrap();
@@ -174,7 +174,7 @@ mod not_iwarp {
 
     #[test]
     fn a_source_that_the_program_dropped_is_still_sent() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b) = connected(path);
             // The peer has no receive yet, so the adapter must read both again later.
             let watches = [b"first", b"other"].map(|bytes| {
@@ -201,11 +201,11 @@ mod not_iwarp {
         alone(|| {
             let mut random = fastrand::Rng::with_seed(5);
             let before = descriptors();
-            for path in fabric().paths.repeat(12) {
+            for path in every_path().repeat(12) {
                 let domain = near().domain();
                 let channel = std::sync::Arc::new(CompletionChannel::new(context(&domain)).unwrap());
                 let queue: Queue =
-                    CompletionQueue::builder(context(&domain), 128).channel(&channel).build().unwrap().into();
+                    queue_builder(domain.context(), path, 128).channel(&channel).build().unwrap().into();
                 let (mut a, b) =
                     reliable(builder(&domain, path).completion_queue(&queue), builder(&domain, path));
                 let [(lent, w0), (shared, w1), (sent, w2), (sink, w3)] =
@@ -241,7 +241,7 @@ mod not_iwarp {
 
     #[test]
     fn a_dropped_half_leaves_its_buffers_with_the_queue_pair() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b) = connected(path);
             let (buffer, watch) = watched(&b.domain, &[0; 8]);
             b.qp.post_receive(Receive::new(buffer)).unwrap();
@@ -266,7 +266,7 @@ mod not_iwarp {
 
     #[test]
     fn a_foreign_or_overtaken_completion_releases_nothing() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b, [queue, _]) = polled(path, |builder| builder);
             let exposed = b.holding(b".").expose(WriteOnly).unwrap();
             for tag in 0..2 {
@@ -288,7 +288,7 @@ mod not_iwarp {
 
     #[test]
     fn a_completion_that_outlived_its_queue_pair_matches_no_successor() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b, queues) = polled(path, |builder| builder);
             b.qp.post_receive(Receive::new(())).unwrap();
             a.qp.post(Message::new(())).unwrap();
@@ -310,7 +310,7 @@ mod not_iwarp {
 
     #[test]
     fn a_failure_vouches_for_nothing_before_or_after_it() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b) = connected(path);
             let exposed = b.holding(b"..").expose(WriteOnly).unwrap();
             let (good, buffers) = (exposed.remote(), [b"1", b"2", b"3"].map(|bytes| a.holding(bytes)));
@@ -335,7 +335,7 @@ mod not_iwarp {
 
     #[test]
     fn a_request_whose_retries_ran_out_is_unknown() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, b) =
                 connected_with(path, |builder, _| builder.retries(1).ack_timeout(Duration::from_millis(8)));
             drop(b);
@@ -350,7 +350,7 @@ mod not_iwarp {
 
     #[test]
     fn a_copy_beside_a_writing_peer_sees_whole_words() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, b) = connected(path);
             let exposed = b.holding(&[0; 8]).expose(Atomic).unwrap();
             const STEP: u64 = 0x0101_0101_0101_0101;

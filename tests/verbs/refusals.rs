@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[test]
 fn a_bad_request_gives_its_buffers_back_and_the_queue_goes_on() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (End { mut qp, domain }, b) = connected_with(path, |builder, _| builder.max_segments(2));
         let exposed = b.holding(&[0; 16]).expose(Atomic).unwrap();
         let remote = exposed.remote();
@@ -50,7 +50,7 @@ fn a_bad_request_gives_its_buffers_back_and_the_queue_goes_on() {
 
 #[test]
 fn a_bad_request_leaves_its_batch_as_it_was() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         (0..2).for_each(|_| b.qp.post_receive(Receive::new(b.empty(8))).unwrap());
         let (buffer, watch) = watched(&a.domain, b"one");
@@ -72,7 +72,7 @@ fn a_bad_request_leaves_its_batch_as_it_was() {
 
 #[test]
 fn a_full_queue_pushes_back() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, _b) = connected_with(path, |builder, _| builder.send_depth(1).receive_depth(1));
         a.qp.post(Write::new((), RemoteSlice::default())).unwrap();
         a.qp.post_receive(Receive::new(())).unwrap();
@@ -84,7 +84,7 @@ fn a_full_queue_pushes_back() {
 
 #[test]
 fn results_that_pile_up_are_not_overwritten() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, _b, [queue, _]) = polled(path, |builder| builder.send_depth(3));
         let write = |tag| Write::new((), RemoteSlice::default()).tag(tag);
         for tag in 0..4 {
@@ -136,8 +136,29 @@ fn what_the_adapter_lacks_is_named() {
 }
 
 #[test]
+fn the_direct_path_is_refused_on_any_other_adapter() {
+    let domain = near().domain();
+    let queue =
+        CompletionQueue::builder(domain.context(), 8).direct(true).build().map(|queue| queue.is_direct());
+    let qp = QueuePair::builder(&domain).posting_path(PostingPath::Direct).build();
+    for result in [queue, qp.map(|qp| qp.posting_path() == PostingPath::Direct)] {
+        match result {
+            Ok(is_direct) => assert!(is_direct && fabric().direct),
+            Err(error) => {
+                says(&error, Unsupported, &["the direct path needs"]);
+                assert!(!fabric().direct);
+                let cause = if domain.context().device().is_simulated() { "is simulated" } else { "another" };
+                if cfg!(target_arch = "x86_64") {
+                    says(&error, Unsupported, &[&near().device, cause, "do without"]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn immediate_data_is_refused_on_iwarp_alone() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let exposed = b.holding(b"....").expose(WriteOnly).unwrap();
         (0..3).for_each(|_| b.qp.post_receive(Receive::new(b.empty(4))).unwrap());

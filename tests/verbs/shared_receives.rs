@@ -23,7 +23,7 @@ impl Server {
     fn new(path: PostingPath) -> Self {
         let [domain, clients] = both_domains();
         let shared = Arc::new(SharedReceiveQueue::builder(&domain, DEPTH).key(KEY).build().unwrap());
-        let (queue, pool) = (queue(&domain, 32), BufferPool::new(&domain, DEPTH, 64).unwrap());
+        let (queue, pool) = (queue(&domain, path, 32), BufferPool::new(&domain, DEPTH, 64).unwrap());
         let server = Self { path, domain, clients, queue, shared, pool };
         server.refill();
         server

@@ -20,8 +20,8 @@ pub fn context(domain: &Domain) -> Arc<Context> {
     Arc::new(domain.context().clone())
 }
 
-pub fn queue(domain: &Domain, capacity: usize) -> Queue {
-    Arc::new(CompletionQueue::new(context(domain), capacity).unwrap())
+pub fn queue(domain: &Domain, path: PostingPath, capacity: usize) -> Queue {
+    Arc::new(queue_builder(domain.context(), path, capacity).build().unwrap())
 }
 
 pub fn builder(domain: &Domain, path: PostingPath) -> Builder {
@@ -44,6 +44,10 @@ pub fn has(feature: Features) -> bool {
     fabric().features.contains(feature)
 }
 
+pub fn has_windows(path: PostingPath) -> bool {
+    has(Features::WINDOWS) && path != PostingPath::Direct
+}
+
 pub fn reliable(a: Builder, b: Builder) -> (QueuePair<'static>, QueuePair<'static>) {
     join_pairs(a.build().unwrap(), b.build().unwrap())
 }
@@ -57,7 +61,7 @@ pub fn windowed(path: PostingPath) -> (End, End) {
 pub fn polled(path: PostingPath, tune: impl Fn(Builder) -> Builder) -> (End, End, [Queue; 2]) {
     let mut queues = Vec::new();
     let (a, b) = connected_with(path, |builder, domain| {
-        queues.push(queue(domain, 128));
+        queues.push(queue(domain, path, 128));
         tune(builder.windows(true)).completion_queue(queues.last().unwrap())
     });
     (a, b, queues.try_into().unwrap())

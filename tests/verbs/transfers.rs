@@ -1,4 +1,4 @@
-//! Every operation of a reliable queue pair, on both posting paths.
+//! Every operation of a reliable queue pair, on every posting path.
 
 use safe_rdma::*;
 
@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn messages_arrive_from_every_kind_of_source() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected_with(path, |builder, _| builder.max_segments(3));
         let frozen = a.holding(b"0123456789").freeze();
         for tag in 0..5 {
@@ -33,7 +33,7 @@ fn messages_arrive_from_every_kind_of_source() {
 
 #[test]
 fn a_write_and_a_read_move_many_packets() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, b) = connected(path);
         let bytes = pattern(1, 100_001);
         let exposed = b.holding(&vec![0; 100_003]).expose(ReadWrite).unwrap();
@@ -51,7 +51,7 @@ fn a_write_and_a_read_move_many_packets() {
 
 #[test]
 fn reads_and_receives_scatter() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected_with(path, |builder, _| builder.max_segments(3));
         let parts = |end: &mut End| {
             [(); 3].map(|()| end.next()).map(|done| (done.is_last(), done.finish().unwrap().to_vec()))
@@ -73,7 +73,7 @@ fn reads_and_receives_scatter() {
 
 #[test]
 fn a_batch_mixes_operations_and_signals_its_last() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let (mut a, mut b) = connected(path);
         let exposed = b.holding(b"old bytes").expose(ReadWrite).unwrap();
         b.qp.post_receive(Receive::new(b.empty(8))).unwrap();
@@ -95,11 +95,10 @@ fn a_batch_mixes_operations_and_signals_its_last() {
 
 #[test]
 fn unsignalled_requests_never_fill_the_queue_for_good() {
-    on_both_paths(|path| {
+    on_every_path(|path| {
         let mut queues = Vec::new();
         let (mut a, b) = connected_with(path, |builder, domain| {
-            let context = std::sync::Arc::new(domain.context().clone());
-            queues.push(std::sync::Arc::new(CompletionQueue::new(context, 9).unwrap()));
+            queues.push(queue(domain, path, 9));
             builder.send_depth(8).receive_depth(0).key(41).completion_queue(queues.last().unwrap())
         });
         let (bytes, mut scratch) = (pattern(2, 100), Scratch::new(4));
@@ -129,7 +128,7 @@ mod not_iwarp {
 
     #[test]
     fn a_write_with_immediate_data_uses_up_a_receive() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, mut b) = connected(path);
             let exposed = b.holding(b".....").expose(WriteOnly).unwrap();
             b.qp.post_receive(Receive::new(())).unwrap();
@@ -145,7 +144,7 @@ mod not_iwarp {
 
     #[test]
     fn atomics_return_the_old_value() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, b) = connected(path);
             let exposed = b.holding(&40u64.to_ne_bytes()).expose(Atomic).unwrap();
             a.qp.post(FetchAdd::new(a.empty(8), exposed.remote(), 2)).unwrap();
@@ -158,7 +157,7 @@ mod not_iwarp {
 
     #[test]
     fn closing_gives_every_buffer_back() {
-        on_both_paths(|path| {
+        on_every_path(|path| {
             let (mut a, _b) = connected(path);
             let pool = BufferPool::new(&a.domain, 3, 64).unwrap();
             a.qp.post_receive(Receive::new(pool.try_take().unwrap()).tag(1)).unwrap();
