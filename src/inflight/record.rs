@@ -121,9 +121,9 @@ pub struct Done {
 }
 
 impl Done {
-    /// Takes the peer's word that the request has arrived. One that fills a buffer needs more than that.
+    /// Takes the peer's word that a send or a write has arrived. Of any other request, that proves nothing.
     pub(crate) fn confirm(&mut self) {
-        if !self.record.operation.fills() {
+        if matches!(self.record.operation, Operation::Send | Operation::Write) {
             self.record.outcome = Outcome::Done;
         }
     }

@@ -97,8 +97,8 @@ impl PairCore {
         self.handle.kept().shared.is_some()
     }
 
-    pub(super) fn has_thread_domain(&self) -> bool {
-        self.handle.kept().thread_domain.is_some()
+    pub(super) fn thread_domain(&self) -> Option<&ThreadDomain> {
+        self.handle.kept().thread_domain.as_ref()
     }
 
     /// For sends, then for receives.

@@ -149,11 +149,12 @@ impl<'pd> QueuePairBuilder<'pd> {
         let create = |domain| {
             self.create_raw::<T>(domain, sizes, reservations.each_ref().map(|reserved| &*reserved.queue))
         };
-        let (made, thread_domain) = match ThreadDomain::new(&self.domain).map(|own| (create(own.raw()), own))
-        {
-            Some((Ok(made), own)) => (Ok(made), Some(own)),
-            _ => (create(self.domain.raw()), None),
-        };
+        let shared = || self.is_direct().then(|| ThreadDomain::for_doorbells(&self.domain))?;
+        let (made, thread_domain) =
+            match ThreadDomain::own(&self.domain).or_else(shared).map(|own| (create(own.raw()), own)) {
+                Some((Ok(made), own)) => (Ok(made), Some(own)),
+                _ => (create(self.domain.raw()), None),
+            };
         let Made { raw, extended, inline } = made.map_err(|error| match error.raw_os_error() {
             Some(libc::EOPNOTSUPP) => self.lacks_transport::<T>().with_errno(error.raw_os_error()),
             _ => context.failure(CREATE, &error),

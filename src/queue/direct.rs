@@ -5,6 +5,7 @@ use std::env;
 use super::builder::QueuePairBuilder;
 use super::core::PairCore;
 use crate::error::{Action, Error, ErrorKind, Result};
+use crate::memory::ThreadDomain;
 use crate::post::{DirectReceives, DirectSends, Limits, PostingPath};
 use crate::request::transport::Transport;
 use crate::sys;
@@ -65,11 +66,18 @@ impl PairCore {
         [sends, receives]: [usize; 2],
         limits: &Limits,
     ) -> Result<(DirectSends, DirectReceives)> {
-        let blue_flame = self.has_thread_domain() && wants_blue_flame();
-        // SAFETY: the caller's promise. A thread domain has a register of its own, and serves one queue pair.
+        // SAFETY: the caller's promise.
+        let memory = unsafe { mlx5.pair_memory(self.raw()) }
+            .map_err(|error| self.context().failure(CREATE, &error))?;
+        if self.thread_domain().is_none() && memory.blue_flame_size != 0 {
+            let cause = "the direct path needs a thread domain, and the kernel has none to give";
+            return Err(
+                Error::new(ErrorKind::Unsupported, CREATE, cause).with_help("leave `posting_path` out")
+            );
+        }
+        let blue_flame = self.thread_domain().is_some_and(ThreadDomain::is_own) && wants_blue_flame();
+        // SAFETY: the caller's promise. Nobody else copies into the register, and with `blue_flame` nobody else has it.
         let rings = unsafe {
-            let memory =
-                mlx5.pair_memory(self.raw()).map_err(|error| self.context().failure(CREATE, &error))?;
             DirectSends::new(&memory, self.number, sends, limits, blue_flame).zip(DirectReceives::new(
                 &memory,
                 receives,

@@ -162,19 +162,23 @@ fn a_batch_beyond_any_depth_is_refused() {
     });
 }
 
+/// An owner whose destructor panics.
+pub struct Bomb(pub [u8; 4]);
+
+impl AsRef<[u8]> for Bomb {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic::resume_unwind(Box::new(()));
+    }
+}
+
 #[test]
 fn a_source_whose_destructor_panics_leaves_the_queue_in_order() {
-    struct Bomb([u8; 4]);
-    impl AsRef<[u8]> for Bomb {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-    impl Drop for Bomb {
-        fn drop(&mut self) {
-            panic::resume_unwind(Box::new(()));
-        }
-    }
     on_both_paths(|path| {
         let rig = Rig::new();
         let (mut qp, adapter) = rig.pair(path);

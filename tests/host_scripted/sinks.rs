@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::mem;
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use safe_rdma::cm::CmId;
 use safe_rdma::*;
 
+use crate::posting::Bomb;
 use crate::script::*;
 
 /// Runs `test` with a connected queue pair of an iWARP adapter, and returns how many objects are left.
@@ -186,5 +188,19 @@ fn device_memory_is_a_sink_only_if_peers_may_write_it() {
         qp.post(Read::new(open.range(..).unwrap(), remote(100))).unwrap();
         assert_eq!(adapter.run().len(), 1);
         rig.reap(&mut qp).iter().for_each(|done| done.check().unwrap());
+    });
+}
+
+#[test]
+fn a_sink_key_ends_even_if_an_owners_destructor_panics() {
+    without_leaks(|rig, mut qp, adapter| {
+        let source = Frozen::from_owner(&rig.domain, Bomb(*b"bomb")).unwrap();
+        qp.post(Write::new(&source, remote(4)).signaled(false)).unwrap();
+        drop(source);
+        qp.post(Read::new(rig.empty(), remote(8))).unwrap();
+        adapter.run();
+        panic::catch_unwind(AssertUnwindSafe(|| rig.reap(&mut qp))).unwrap_err();
+        let buffer = qp.take_done().next().unwrap().finish().unwrap();
+        assert_eq!((buffer.len(), open_sinks().len()), (8, 0));
     });
 }

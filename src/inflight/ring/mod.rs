@@ -202,9 +202,11 @@ impl Ring {
 
     /// Lets go of what only finished requests used, and works out when that is next due.
     fn release_retained(&mut self) {
+        // The keys come first: an owner's destructor may panic, and the buffers can be taken after that.
+        let keys = self.end_retired_sink_keys();
         let runs = self.sources.release(self.retired).min(self.handles.release(self.retired));
         let no_op = self.no_ops.front().copied().unwrap_or(u64::MAX);
-        self.clean_up_at = runs.min(self.end_retired_sink_keys()).min(no_op).min(self.ids.exhausted_at());
+        self.clean_up_at = runs.min(keys).min(no_op).min(self.ids.exhausted_at());
     }
 }
 
