@@ -7,7 +7,7 @@ use std::mem;
 /// The name of the thread that plays the adapters.
 pub const THREAD: &str = "connectx";
 
-fn function(name: &CStr) -> *mut c_void {
+pub fn function(name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string.
     let function = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     assert!(!function.is_null(), "the stand-in is not loaded: run this test through tools/connectx");

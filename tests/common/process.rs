@@ -17,10 +17,21 @@ pub fn alone(body: impl FnOnce()) {
     if is_alone() {
         return body();
     }
+    assert_passes(&mut this_test_alone());
+}
+
+/// As [`alone`], in a process that has the variable `name` from its start.
+pub fn alone_with(name: &str, value: &str, body: impl FnOnce()) {
+    if env::var_os(name).is_some_and(|own| own == value) {
+        return body();
+    }
+    assert_passes(this_test_alone().env(name, value));
+}
+
+fn this_test_alone() -> Command {
     let mut command = Command::new(env::current_exe().unwrap());
-    assert_passes(
-        command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(ALONE, "1"),
-    );
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).env(ALONE, "1");
+    command
 }
 
 /// Runs a command that runs one test.

@@ -9,6 +9,7 @@ enum { FIRST_HANDLE = 2, HANDLES = 1 << 16 };
 struct object_list objects[KINDS];
 static struct object *by_handle[HANDLES];
 static uint32_t first_qp_number;
+__thread uint32_t reused_qp_number;
 
 // Handles go round, so that a stale key or queue pair number stays wrong for as long as possible.
 static uint32_t free_handle(void)
@@ -90,7 +91,9 @@ uint32_t qp_number_for(uint32_t handle)
 {
     if (!first_qp_number)
         first_qp_number = (getpid() % 251 + 1) * HANDLES;
-    return first_qp_number + handle;
+    uint32_t number = reused_qp_number ? reused_qp_number : first_qp_number + handle;
+    reused_qp_number = 0;
+    return number;
 }
 
 bool is_of_another_process(uint32_t qp_number)

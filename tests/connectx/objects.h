@@ -27,6 +27,7 @@ struct object {
     unsigned users;        // objects that keep this one from being destroyed
     uint64_t user_handle;  // what libibverbs calls it in an event
     uint32_t async_events; // raised so far
+    bool taken_over;       // a test plays the adapter for it
 };
 
 // A ring in the program's memory, as libmlx5 lays it out.
@@ -124,6 +125,7 @@ void *find_object(enum kind kind, uint32_t handle);
 void *find_own_object(struct context *context, enum kind kind, uint32_t handle);
 struct qp *find_qp(const struct adapter *adapter, uint32_t number);
 
+extern __thread uint32_t reused_qp_number; // for the next queue pair, unless it is 0
 uint32_t qp_number_for(uint32_t handle);
 bool is_of_another_process(uint32_t qp_number);
 

@@ -148,8 +148,10 @@ bool run_adapters(void)
     bool worked = false;
     struct object *object;
     LIST_FOREACH(object, &objects[QP], link)
-        worked |= serve((struct qp *)object);
+        if (!object->taken_over)
+            worked |= serve((struct qp *)object);
     LIST_FOREACH(object, &objects[CQ], link)
-        notify_if_armed((struct cq *)object);
+        if (!object->taken_over)
+            notify_if_armed((struct cq *)object);
     return worked;
 }
