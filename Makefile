@@ -29,7 +29,7 @@ ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test test-all test-sim test-connectx test-guest test-iwarp test-adapter test-host test-programs
+.PHONY: build test test-all test-sim test-connectx test-direct test-guest test-iwarp test-adapter test-host test-programs
 .PHONY: bandwidth bandwidth-real bandwidth-sim bench instructions check-install setup try-setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
@@ -57,8 +57,16 @@ test-sim:
 test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
 	SAFE_RDMA_TEST_FABRIC=connectx-roce $(TEST) $(PORTABLE:%=--test %)
-	SAFE_RDMA_TEST_FABRIC=connectx-infiniband SAFE_RDMA_TEST_DIRECT=1 $(TEST) --test connections
 	$(TEST) --test adapter_report
+	[ "$$(uname -m)" != x86_64 ] || $(MAKE) --no-print-directory test-direct
+
+# What test-connectx has not yet run on the direct path.
+test-direct: export SAFE_RDMA_TEST_FABRIC := connectx-infiniband
+test-direct: export SAFE_RDMA_TEST_DIRECT := 1
+test-direct:
+	$(TEST) --test direct --test connections
+	[ "$$SAFE_RDMA_TEST_VALGRIND" = 0 ] || SAFE_RDMA_TEST_VALGRIND=1 $(TEST) --test direct --test verbs -- \
+		comparison::random lifecycle:: sharing::of_several transfers:: lists:: inline:: completions:: promises:: --skip with_windows
 
 # This includes the tests of test-host.
 test-guest: lab

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::{array, mem, slice};
 
-use safe_rdma::{QueuePair, sys};
+use safe_rdma::{QueuePair, Reliable, State, sys};
 
 use crate::common::connectx::function;
 
@@ -74,7 +74,7 @@ pub fn reuse_number(number: u32) {
 
 impl Adapter {
     /// `qp` is new, has one completion queue, and outlives every use of the result.
-    pub fn take_over(qp: &QueuePair<'_>) -> Self {
+    pub fn take_over(qp: &QueuePair<'_, Reliable, impl State>) -> Self {
         // SAFETY: that is its signature in the stand-in, and it fills the view.
         let view = unsafe {
             let take_over: extern "C" fn(*mut sys::ibv_qp, &mut View) =
@@ -91,6 +91,11 @@ impl Adapter {
             memory.bytes().fill(UNUSED);
         }
         this
+    }
+
+    /// The address of the doorbell register.
+    pub fn register(&self) -> usize {
+        self.view.doorbell.0.addr()
     }
 
     fn stride(&self, queue: usize) -> usize {

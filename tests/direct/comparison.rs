@@ -49,48 +49,43 @@ fn random_programs_write_and_read_the_same_bytes_as_libmlx5() {
     );
 }
 
-/// These need many steps or a new process, and valgrind would see nothing more in them.
-mod not_valgrind {
-    use super::*;
+#[test]
+fn entries_of_128_bytes_and_every_syndrome_are_read_the_same() {
+    alone_with("MLX5_CQE_SIZE", "128", || {
+        let met = compare(&Stage::new(), 101..149, |_| {});
+        has_met(&met, &[WRAPS, &["completions of 128 bytes"]].concat());
+        assert_eq!(met.iter().filter(|case| case.starts_with("syndrome")).count(), 2 * 256);
+    });
+}
 
-    #[test]
-    fn entries_of_128_bytes_and_every_syndrome_are_read_the_same() {
-        alone_with("MLX5_CQE_SIZE", "128", || {
-            let met = compare(&Stage::new(), 101..149, |_| {});
-            has_met(&met, &[WRAPS, &["completions of 128 bytes"]].concat());
-            assert_eq!(met.iter().filter(|case| case.starts_with("syndrome")).count(), 2 * 256);
-        });
-    }
+#[test]
+fn the_counters_wrap_the_same() {
+    has_met(&compare(&Stage::new(), 0..1, |program| program.skip_ahead()), &["the counters wrap"]);
+}
 
-    #[test]
-    fn the_counters_wrap_the_same() {
-        has_met(&compare(&Stage::new(), 0..1, |program| program.skip_ahead(true)), &["counters wrap, all"]);
-    }
+fn rings_only_doorbells(without_blue_flame: bool) {
+    let mut stage = Stage::new();
+    stage.without_blue_flame = without_blue_flame;
+    assert!(!compare(&stage, 201..205, |_| {}).iter().any(|case| case.starts_with("BlueFlame")));
+}
 
-    fn rings_only_doorbells(without_blue_flame: bool) {
-        let mut stage = Stage::new();
-        stage.without_blue_flame = without_blue_flame;
-        assert!(!compare(&stage, 201..205, |_| {}).iter().any(|case| case.starts_with("BlueFlame")));
-    }
+#[test]
+fn blue_flame_can_be_shut_off() {
+    alone_with("MLX5_SHUT_UP_BF", "1", || rings_only_doorbells(false));
+}
 
-    #[test]
-    fn blue_flame_can_be_shut_off() {
-        alone_with("MLX5_SHUT_UP_BF", "1", || rings_only_doorbells(false));
-    }
+/// libmlx5 would still use it for inline data.
+#[test]
+fn blue_flame_is_not_used_unless_it_is_preferred() {
+    alone_with("MLX5_POST_SEND_PREFER_BF", "0", || rings_only_doorbells(true));
+}
 
-    /// libmlx5 would still use it for inline data.
-    #[test]
-    fn blue_flame_is_not_used_unless_it_is_preferred() {
-        alone_with("MLX5_POST_SEND_PREFER_BF", "0", || rings_only_doorbells(true));
-    }
-
-    /// libmlx5 would use it under the lock of a shared register.
-    #[test]
-    fn blue_flame_is_not_used_without_a_thread_domain() {
-        alone(|| {
-            let builder = QueuePair::builder(far().domain());
-            let _others = [(); 128].map(|()| builder.build().unwrap());
-            rings_only_doorbells(true);
-        });
-    }
+/// libmlx5 would use it there, under a lock.
+#[test]
+fn blue_flame_is_not_used_on_a_shared_register() {
+    alone(|| {
+        let builder = QueuePair::builder(far().domain());
+        let _others = [(); 128].map(|()| builder.build().unwrap());
+        rings_only_doorbells(true);
+    });
 }

@@ -1,5 +1,6 @@
 //! Entries that outlive their queue pair or make no sense, and thread domains.
 
+use std::collections::HashSet;
 use std::iter;
 use std::sync::Arc;
 
@@ -148,10 +149,22 @@ fn each_queue_pair_has_a_thread_domain_while_there_are_any_and_gives_it_back() {
             assert!(builder.clone().max_inline(1000).build().is_err());
             // SAFETY: the queue pair is live. With a thread domain, it is made on a parent domain.
             let has_one = |qp: &QueuePair<'_, _, _>| unsafe { (*qp.as_raw()).pd != domain.as_raw() };
-            let mut all: Vec<_> = (0..130).map(|_| builder.build().unwrap()).collect();
-            assert!(all.iter().map(has_one).eq((0..130).map(|index| index < 128)));
+            let register = |qp: &QueuePair<'_, _, _>| Adapter::take_over(qp).register();
+            let mut all: Vec<_> = (0..128).map(|_| builder.build().unwrap()).collect();
+            let mut registers: HashSet<_> = all.iter().map(register).collect();
+            assert!(all.iter().all(has_one) && registers.len() == 128);
+
+            // Further direct ones share a register, into which no queue pair of libmlx5's copies requests.
+            let [ordinary, direct] = [Extended, Direct]
+                .map(|path| [(); 20].map(|()| builder.clone().posting_path(path).build().unwrap()));
+            assert!(!ordinary.iter().any(has_one));
+            registers.extend(ordinary.iter().map(register));
+            let shared = register(&direct[0]);
+            assert!(direct.iter().all(|qp| register(qp) == shared) && !registers.contains(&shared));
+
             all.swap_remove(7);
-            assert_eq!([(); 2].map(|()| builder.build().unwrap()).each_ref().map(has_one), [true, false]);
+            let has_own = |qp: &_| has_one(qp) && register(qp) != shared;
+            assert_eq!([(); 2].map(|()| builder.build().unwrap()).each_ref().map(has_own), [true, false]);
         }
         assert_eq!((fabric().objects)(), before);
     });

@@ -13,7 +13,7 @@ mod sharing;
 /// `full`, or much less under valgrind.
 fn rounds(full: usize) -> usize {
     if std::env::var_os("SAFE_RDMA_TEST_VALGRIND").is_some_and(|value| value == "1") {
-        full / 12
+        full / 24
     } else {
         full
     }

@@ -277,8 +277,8 @@ impl<'s> Program<'s> {
         ]);
     }
 
-    /// Takes a new program's queues to just before the ends of their counters: of 16 bits, and with `all` of 24.
-    pub fn skip_ahead(&mut self, all: bool) {
+    /// Takes a new program's queues to just before the ends of their counters, of 16 and of 24 bits.
+    pub fn skip_ahead(&mut self) {
         let (mut scratch, mut completions, mut entry) = (Scratch::new(1000), 0, [0; 64]);
         while self.adapter.fetched[SENDS] < 0xffff - 30 {
             self.qp.post_receive(Receive::new(())).unwrap();
@@ -294,7 +294,7 @@ impl<'s> Program<'s> {
             }
         }
         // The last write's completion again and again, which nobody hands in.
-        while all && completions < 0xff_ffff - 30 {
+        while completions < 0xff_ffff - 30 {
             let count = (0xff_ffff - 30 - completions).min(1000);
             self.adapter.report(entry, count);
             assert_eq!(self.queue.poll(&mut Scratch::new(count)).unwrap().len(), count);
@@ -304,11 +304,9 @@ impl<'s> Program<'s> {
 
     /// Closes the queue pair with whatever is left. Returns the trace, and the cases that have occurred.
     pub fn finish(mut self) -> (Trace, BTreeSet<String>) {
-        if self.adapter.fetched.iter().all(|&count| count > 0x1_0000) {
-            let taken = word(&self.adapter.records(), 8);
-            self.adapter
-                .met
-                .insert(format!("counters wrap, {}", if taken < 0x1_0000 { "all" } else { "of 16 bits" }));
+        let taken = word(&self.adapter.records(), 8);
+        if self.adapter.fetched.iter().all(|&count| count > 0x1_0000) && taken < 0x1_0000 {
+            self.adapter.met.insert("the counters wrap".into());
         }
         self.adapter.pending = Default::default();
         accept(&mut self.trace, &self.adapter, self.qp.close().unwrap());
