@@ -105,20 +105,19 @@ impl DatagramHeaders {
         sys::ibv_sge { addr, length: HEADER_LEN as u32, lkey: self.headers.local_key() }
     }
 
-    /// The sender of the datagram that `raw` reports, for the record in `slot`.
+    /// Notes the sender of the datagram that `raw` reports, for the record in `slot`.
     ///
     /// # Safety
     /// `header_slot` is the slot whose [`segment`](Self::segment) the receive was posted with, and that
     /// receive is over.
-    pub(super) unsafe fn sender(
-        &mut self,
-        raw: &sys::ibv_wc,
-        header_slot: usize,
-        slot: usize,
-    ) -> Arc<Sender> {
+    pub(super) unsafe fn note_sender(&mut self, raw: &sys::ibv_wc, header_slot: usize, slot: usize) {
         // SAFETY: the header lies in `headers` by the invariant, and the adapter is done with it.
         let header = unsafe { self.headers.bytes().cast::<[u8; HEADER_LEN]>().add(header_slot).read() };
         *Arc::make_mut(&mut self.senders[slot]) = Sender::new(raw, header);
+    }
+
+    /// The sender that was last noted for `slot`.
+    pub(super) fn sender(&self, slot: usize) -> Arc<Sender> {
         Arc::clone(&self.senders[slot])
     }
 }

@@ -26,39 +26,27 @@ bitflags::bitflags! {
 }
 
 /// One buffer of a request, or the request alone if it has none.
-#[repr(C)]
+#[repr(C)] // In this order a new record takes five stores.
 pub(super) struct Record {
     pub(super) id: u64,
     pub(super) tag: u64,
     pub(super) buffer: Option<Buffer>,
+    pub(super) operation: Operation,
+    pub(super) marks: Marks,
     /// Means something only once the request is over. A send starts as `Done`, so that a later
     /// successful completion need not touch the record. A receive starts as `Skipped`.
     pub(super) outcome: Outcome,
-    pub(super) operation: Operation,
-    pub(super) marks: Marks,
     /// Immediate data or a key, as `marks` or `operation` say.
     pub(super) word: u32,
     /// The length that a receive's completion reported.
     pub(super) received: u32,
-    /// Apart from the record, so that other transports do not pay for its size.
-    pub(super) sender: Option<Arc<Sender>>,
 }
 
 impl Record {
     #[inline]
     pub(super) fn new(id: u64, tag: u64, operation: Operation, buffer: Option<Buffer>) -> Self {
         let outcome = if operation == Operation::Receive { Outcome::Skipped } else { Outcome::Done };
-        Self {
-            id,
-            tag,
-            buffer,
-            outcome,
-            operation,
-            marks: Marks::empty(),
-            word: 0,
-            received: 0,
-            sender: None,
-        }
+        Self { id, tag, buffer, outcome, operation, marks: Marks::empty(), word: 0, received: 0 }
     }
 
     /// Stands for a request that has no record.
@@ -118,9 +106,16 @@ impl Record {
 #[must_use = "the request may have failed: call `check`"]
 pub struct Done {
     pub(super) record: Record,
+    /// Of a datagram that was received.
+    pub(super) sender: Option<Arc<Sender>>,
 }
 
 impl Done {
+    #[inline(always)]
+    pub(super) fn new(record: Record) -> Self {
+        Self { record, sender: None }
+    }
+
     /// Takes the peer's word that a send or a write has arrived. Of any other request, that proves nothing.
     pub(crate) fn confirm(&mut self) {
         if matches!(self.record.operation, Operation::Send | Operation::Write) {
@@ -221,7 +216,7 @@ impl Done {
 
     /// Who sent a received datagram.
     pub fn sender(&self) -> Option<&Sender> {
-        self.record.sender.as_deref().filter(|_| self.outcome().is_done())
+        self.sender.as_deref()
     }
 
     /// The id that the request had in its queue.

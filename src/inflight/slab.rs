@@ -90,7 +90,7 @@ impl Slab {
         if status != Status::SUCCESS {
             record.end_with(Outcome::of(status, None));
         }
-        Ok(Done { record })
+        Ok(Done::new(record))
     }
 
     /// Gives every receive back, in the order of posting. The queue must have been destroyed.
@@ -98,7 +98,7 @@ impl Slab {
         let mut records: Vec<_> = self.slots.iter_mut().filter_map(Option::take).collect();
         records.sort_by_key(|record| record.id);
         records.iter_mut().for_each(|record| record.end_with(Outcome::Flushed(None)));
-        records.into_iter().map(|record| Done { record }).collect()
+        records.into_iter().map(Done::new).collect()
     }
 
     fn slot(&mut self, id: u64) -> &mut Option<Record> {

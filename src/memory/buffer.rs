@@ -30,6 +30,7 @@ use crate::sys;
 /// assert_eq!((&buffer[..], &body[..]), (&b"header, "[..], &b"body"[..]));
 /// # Ok::<(), safe_rdma::Error>(())
 /// ```
+#[repr(transparent)] // So an `Option<Buffer>` is one pointer too.
 pub struct Buffer(ManuallyDrop<Box<BufferInner>>);
 
 /// What a [`Buffer`] points at.

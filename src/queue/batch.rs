@@ -65,6 +65,9 @@ impl<'q, T: Transport> Batch<'q, T> {
         if self.staging.is_full() {
             return Err(Rejected::new(overfull(), data.returned()));
         }
+        if !self.staging.fits(&work, &data) {
+            return Err(Rejected::new(untaken(), data.returned()));
+        }
         if work.loan.is_some() {
             if !self.has_loans {
                 self.staged_loans.withdraw(self.core);
@@ -74,15 +77,15 @@ impl<'q, T: Transport> Batch<'q, T> {
             unsafe { self.staged_loans.add(self.staging.next_id()) };
         }
         let len = match self.limits.admit(self.staging.holds(), &work, &data) {
-            Ok(len) if self.staging.fits(&work, &data) => len,
-            refusal => {
+            Ok(len) => len,
+            Err(error) => {
                 if work.loan.is_some() {
                     let id = self.staging.next_id();
                     // SAFETY: the request is refused, and no earlier one had its id.
                     unsafe { self.core.teardown.withdraw_from_loans(id..id + 1) };
                 }
                 self.staging.withdraw_next();
-                return Err(Rejected::new(refusal.err().unwrap_or_else(untaken), data.returned()));
+                return Err(Rejected::new(error, data.returned()));
             }
         };
         // SAFETY: the request was admitted, and is staged below.

@@ -47,15 +47,18 @@ impl Outbound {
         if work.loan.is_some() {
             self.staged_loans.withdraw(&self.core);
         }
+        if !self.ring.fits(&work, &data) {
+            return Err(Rejected::new(untaken(), data.returned()));
+        }
         let len = match self.limits.admit(self.ring.holds(1), &work, &data) {
-            Ok(len) if self.ring.fits(&work, &data) => len,
-            refusal => return Err(Rejected::new(self.withdraw(refusal.err()), data.returned())),
+            Ok(len) => len,
+            Err(error) => return Err(Rejected::new(self.withdraw(error), data.returned())),
         };
         // SAFETY: the request was admitted, and its records fit. The ring holds what it shares, and
         // takes its buffers unless the provider refuses it. They then return only if no key opens them.
         unsafe {
             if let Err(error) = open_sink(self.core.domain(), self.ring.holds(1), &mut work, &data, len) {
-                return Err(Rejected::new(self.withdraw(Some(error)), data.returned()));
+                return Err(Rejected::new(self.withdraw(error), data.returned()));
             }
             match self.poster.post(id, flags, &work, &data, len) {
                 Ok(()) => self.ring.push(id, &work, data, len, signaled),
@@ -165,19 +168,19 @@ impl Outbound {
         self.core.full.clone()
     }
 
-    /// Withdraws the request that was not admitted. Without an `error`, its records did not fit.
+    /// Withdraws the request that was not posted, and passes on the reason.
     #[cold]
-    fn withdraw(&mut self, error: Option<Error>) -> Error {
+    fn withdraw(&mut self, error: Error) -> Error {
         let id = self.ring.next_id();
         // SAFETY: by the invariant the ring knows all that was posted, and ids are not used twice.
         unsafe { self.core.teardown.withdraw_from_loans(id..id + 1) };
         self.ring.withdraw();
-        error.unwrap_or_else(untaken)
+        error
     }
 
     #[cold]
     fn refused_by_provider(&mut self, code: i32) -> Error {
-        self.withdraw(Some(self.core.refused_post(code)))
+        self.withdraw(self.core.refused_post(code))
     }
 
     #[cold]

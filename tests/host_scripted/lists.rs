@@ -127,6 +127,28 @@ fn a_list_is_refused_only_while_it_is_wrong_for_the_queue() {
     });
 }
 
+/// A round has five records, so they start at every place of the ring, and wrap at every one of theirs.
+#[test]
+fn recycling_appends_the_buffers_of_what_has_ended_and_no_others() {
+    scripted(|| {
+        let rig = Rig::new();
+        let (mut qp, adapter) = rig.connect(rig.builder().max_segments(2));
+        for _ in 0..40 {
+            qp.post(Write::new(rig.holding(b"b"), remote(2)).signaled(false)).unwrap();
+            qp.post(Write::new(b"no", remote(2)).tag(1).signaled(false)).unwrap();
+            qp.post(Write::new([rig.holding(b"c"), rig.holding(b"d")], remote(2))).unwrap();
+            qp.post(Write::new(rig.holding(b"e"), remote(2))).unwrap();
+            adapter.run();
+            let mut free = vec![rig.holding(b"a")];
+            for (completion, expected) in rig.poll().into_iter().zip([&b"abcd"[..], b"abcde"]) {
+                qp.complete(completion).unwrap().recycle(&mut free).unwrap();
+                assert_eq!(free.iter().map(|buffer| buffer[0]).collect::<Vec<_>>(), expected);
+            }
+            assert_eq!((qp.take_done().count(), rig.out()), (0, 5));
+        }
+    });
+}
+
 #[test]
 fn recycling_stops_at_the_first_failure_and_keeps_the_rest() {
     on_both_paths(|path| {

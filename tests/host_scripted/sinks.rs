@@ -37,8 +37,8 @@ fn open_sinks() -> Vec<Range<usize>> {
 /// Ends a read into a buffer of the pool, and returns that if it can. It calls the last argument just before.
 type Ending = fn(&Rig, QueuePair<'static>, Adapter, &dyn Fn()) -> Option<Buffer>;
 
-/// A completion, a failure, a later completion, a dropped batch, a refused post or batch, and a close.
-const ENDINGS: [Ending; 7] = {
+/// A completion, a failure, a later completion, recycling, a dropped batch, a refused post or batch, and a close.
+const ENDINGS: [Ending; 8] = {
     fn read(rig: &Rig) -> Read<Buffer> {
         Read::new(rig.empty(), remote(8))
     }
@@ -71,6 +71,16 @@ const ENDINGS: [Ending; 7] = {
             adapter.run();
             before_the_end();
             checked(only(rig.reap(&mut qp)))
+        },
+        |rig, mut qp, adapter, before_the_end| {
+            qp.post(read(rig).signaled(false)).unwrap();
+            qp.flush().unwrap();
+            adapter.run();
+            before_the_end();
+            let mut free = Vec::new();
+            let outcome = qp.complete(rig.poll().remove(0)).unwrap().recycle(&mut free);
+            assert_eq!(outcome.is_ok(), free.len() == 1);
+            checked(free.pop())
         },
         |rig, mut qp, _, before_the_end| {
             let mut batch = qp.batch(1).unwrap();

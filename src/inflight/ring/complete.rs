@@ -54,12 +54,11 @@ impl Ring {
         Recognized { id, status }: Recognized,
         first: &FirstFailure,
     ) -> Finished<'_> {
-        let failed = status != sys::IBV_WC_SUCCESS;
-        if failed {
+        if status != sys::IBV_WC_SUCCESS {
             self.fail(id, status, first);
         }
         self.retire(id);
-        Finished::new(self, failed)
+        Finished::new(self, status)
     }
 
     /// Ends the receive that `completion` is for, if it is in flight here.
@@ -85,7 +84,7 @@ impl Ring {
     /// The receives that have ended.
     #[inline(always)]
     pub(crate) fn received(&mut self) -> Finished<'_> {
-        Finished::new(self, false)
+        Finished::new(self, sys::IBV_WC_SUCCESS)
     }
 
     /// Gives everything back.
@@ -94,6 +93,7 @@ impl Ring {
     /// The queue pair has been destroyed.
     pub(crate) unsafe fn end(mut self, first: Option<Status>) -> impl Iterator<Item = Done> {
         let retired = mem::replace(&mut self.retired, self.next);
+        self.only_successes = false;
         for (record, _) in self.records.iter_mut().filter(|(record, _)| record.id >= retired) {
             record.end_with(Outcome::Flushed(first));
         }
@@ -114,7 +114,7 @@ impl Ring {
             if let Some(datagrams) = &mut self.datagrams {
                 let header_slot = *first_slot.get_or_insert(slot);
                 // SAFETY: `next_header` gave the receive the slot of its first record, and it has completed.
-                record.sender = Some(unsafe { datagrams.sender(completion.as_raw(), header_slot, slot) });
+                unsafe { datagrams.note_sender(completion.as_raw(), header_slot, slot) };
             }
         }
         left == 0
@@ -135,7 +135,7 @@ impl Ring {
                 _ => {}
             }
         }
-        self.failure = Some(own);
+        (self.failure, self.only_successes) = (Some(own), false);
     }
 
     /// Ends the requests up to `id`, which is in flight, and whose records say how they ended.

@@ -1,6 +1,7 @@
 //! A queue of fixed capacity whose writer can stage entries before it commits them.
 
 use std::mem::MaybeUninit;
+use std::slice;
 
 /// # Invariants
 /// `slots.len()` is `mask + 1`, a power of two (or both are 0, in an empty default). The slots of
@@ -32,6 +33,12 @@ impl<T> Fifo<T> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.tail.wrapping_sub(self.head)
+    }
+
+    /// The position of the first entry.
+    #[inline]
+    pub(super) fn head(&self) -> usize {
+        self.head
     }
 
     /// The position behind the last entry.
@@ -98,6 +105,24 @@ impl<T> Fifo<T> {
             }
             self.head = head.wrapping_add(1);
         }
+    }
+
+    /// The entries from the first on, as far as they lie side by side.
+    #[inline]
+    pub(super) fn front_run(&self) -> &[T] {
+        let start = self.slot(self.head);
+        let len = self.len().min(self.slots.len() - start);
+        // SAFETY: these slots lie within the box, and are initialised by the invariant.
+        unsafe { slice::from_raw_parts(self.slots.as_ptr().add(start).cast(), len) }
+    }
+
+    /// Removes the first `count` entries without dropping them.
+    ///
+    /// # Safety
+    /// There are so many.
+    #[inline]
+    pub(super) unsafe fn forget_front(&mut self, count: usize) {
+        self.head = self.head.wrapping_add(count);
     }
 
     /// The last entry, if `ready` accepts it.

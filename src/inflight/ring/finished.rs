@@ -8,11 +8,12 @@ use crate::error::{Outcome, Result};
 use crate::inflight::record::{Done, Record};
 use crate::memory::Buffer;
 use crate::support::unlikely;
+use crate::sys;
 
 impl Ring {
     /// The id of the request that ended last.
     #[inline]
-    fn last_retired(&self) -> u64 {
+    pub(super) fn last_retired(&self) -> u64 {
         self.retired - 1
     }
 
@@ -31,10 +32,6 @@ impl Ring {
                 return false;
             }
             *seen = record.id;
-            if record.sender.is_some() {
-                unlikely();
-                record.sender = None;
-            }
             record.buffer.take().into_iter().for_each(&mut visit);
             true
         });
@@ -44,8 +41,10 @@ impl Ring {
     /// The oldest result of a request that was posted and is over.
     #[inline]
     fn pop(&mut self) -> Option<Done> {
-        let retired = self.retired;
-        self.records.pop_if(|record| record.id < retired).map(|record| Done { record })
+        let (retired, slot) = (self.retired, self.records.slot(self.records.head()));
+        let record = self.records.pop_if(|record| record.id < retired)?;
+        let datagrams = self.datagrams.as_ref().filter(|_| record.outcome.is_done());
+        Some(Done { record, sender: datagrams.map(|datagrams| datagrams.sender(slot)) })
     }
 
     /// Any result that the program has not taken.
@@ -53,7 +52,7 @@ impl Ring {
         self.pop().or_else(|| {
             let record =
                 self.unrecorded_result.take().map(Record::bare).or_else(|| self.unposted.pop_front())?;
-            Some(Done { record })
+            Some(Done::new(record))
         })
     }
 }
@@ -65,21 +64,26 @@ impl Ring {
 #[must_use = "it holds the outcomes and the buffers"]
 pub struct Finished<'q> {
     ring: &'q mut Ring,
-    /// Whether the completion's own request failed.
-    failed: bool,
+    /// That of a send's completion, as in C.
+    status: u32,
     /// The id of the last request that was reported.
     seen: u64,
 }
 
 impl<'q> Finished<'q> {
     #[inline(always)]
-    pub(super) fn new(ring: &'q mut Ring, failed: bool) -> Self {
-        Self { ring, failed, seen: 0 }
+    pub(super) fn new(ring: &'q mut Ring, status: u32) -> Self {
+        Self { ring, status, seen: 0 }
+    }
+
+    #[inline(always)]
+    fn has_failed(&self) -> bool {
+        self.status != sys::IBV_WC_SUCCESS
     }
 
     #[inline]
     fn own_outcome(&self) -> Outcome {
-        self.ring.failure.filter(|_| self.failed).unwrap_or(Outcome::Done)
+        self.ring.failure.filter(|_| self.has_failed()).unwrap_or(Outcome::Done)
     }
 
     /// `Ok` if every one of the requests succeeded. Their buffers are dropped, and so return to their pools.
@@ -98,22 +102,36 @@ impl<'q> Finished<'q> {
     /// Those of `check`.
     #[inline(always)]
     pub fn recycle(self, free: &mut Vec<Buffer>) -> Result<()> {
-        self.drain(|buffer| free.push(buffer))
+        if let Some(buffer) = self.ring.pop_only_buffer() {
+            free.push(buffer);
+            return Ok(());
+        }
+        Self::recycle_many(self.ring, self.status, self.seen, free)
+    }
+
+    /// Takes the fields one by one, as [`first_failure`](Self::first_failure) does.
+    #[inline(never)]
+    fn recycle_many(ring: &'q mut Ring, status: u32, seen: u64, free: &mut Vec<Buffer>) -> Result<()> {
+        if ring.only_successes {
+            ring.move_buffers(free);
+            return Ok(());
+        }
+        Self { ring, status, seen }.drain(|buffer| free.push(buffer))
     }
 
     #[inline(always)]
     fn drain(mut self, visit: impl FnMut(Buffer)) -> Result<()> {
-        if self.ring.pop_succeeded(&mut self.seen, visit) && !self.failed {
+        if self.ring.pop_succeeded(&mut self.seen, visit) && !self.has_failed() {
             return Ok(());
         }
-        Self::first_failure(self.ring, self.failed, self.seen)
+        Self::first_failure(self.ring, self.status, self.seen)
     }
 
     /// Takes the fields one by one, so that the fast path need not keep them in memory.
     #[cold]
     #[inline(never)]
-    fn first_failure(ring: &'q mut Ring, failed: bool, seen: u64) -> Result<()> {
-        let this = Self { ring, failed, seen };
+    fn first_failure(ring: &'q mut Ring, status: u32, seen: u64) -> Result<()> {
+        let this = Self { ring, status, seen };
         let bare = Record::bare(this.own_outcome());
         let outcome = this
             .ring
@@ -154,7 +172,7 @@ impl Iterator for Finished<'_> {
         }
         let unreported = self.own_is_unreported();
         self.seen = self.ring.last_retired();
-        unreported.then(|| Done { record: Record::bare(self.own_outcome()) })
+        unreported.then(|| Done::new(Record::bare(self.own_outcome())))
     }
 }
 

@@ -4,6 +4,7 @@ mod add;
 mod complete;
 mod fifo;
 mod finished;
+mod recycle;
 mod retained;
 mod sinks;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use crate::request::Operation;
 /// The requests of one send or receive queue.
 ///
 /// A request has a record only if it has a tag or a buffer to give back. Any other is just a step
-/// of `next`. `add` brings requests in, `complete` ends them, and `finished` gives their results out.
+/// of `next`. `add` brings requests in, `complete` ends them, and `finished` and `recycle` give their results out.
 ///
 /// # Invariants
 /// - Requests `retired..next` may be with the adapter; those below `retired` are not.
@@ -73,6 +74,8 @@ pub(crate) struct Ring {
     unrecorded_result: Option<Outcome>,
     /// The outcome of the last request that had an error status.
     failure: Option<Outcome>,
+    /// If set, every one of `records` has the outcome `Done`, as a send queue's do until something fails.
+    only_successes: bool,
     /// For a datagram queue's receives: a slot for each of `records`.
     datagrams: Option<DatagramHeaders>,
     ids: IdRange,
@@ -98,7 +101,7 @@ impl Ring {
         let mut ring = Self::for_receives(ids, depth, segments);
         (ring.sources, ring.handles) = (Retained::new(depth * segments), Retained::new(depth));
         ring.no_ops.reserve(depth / 2 + 2);
-        ring.has_spare_slot = true;
+        (ring.has_spare_slot, ring.only_successes) = (true, true);
         ring
     }
 

@@ -50,6 +50,7 @@ impl Ring {
     fn end_sink_key(&mut self, id: u64, key: SinkKey) -> bool {
         let ended = key.end();
         if !ended {
+            self.only_successes = false;
             for (record, _) in self.records.iter_mut().filter(|(record, _)| record.id == id) {
                 mem::forget(record.buffer.take());
                 record.end_with(Outcome::Failed(Status::LOCAL_PROTECTION));
