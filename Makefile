@@ -3,6 +3,7 @@
 # make test-all    the same, but fails if there is one that it cannot
 # make test-sim    only those on the simulated adapters, which need nothing but Rust
 # make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
+# make test-direct     a part of those: the direct path beside libmlx5, and under valgrind
 # make test-iwarp  verbs, connections and the programs on Soft-iWARP, in the guest; not part of make test
 # make test-adapter DEVICE=mlx5_0 ADDRESS=10.20.0.1   the tests that change nothing, on your adapter; writes REPORT
 # make build       every program, in target/release/ and target/release/examples/
