@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::engine::{CONFIRMATION, CONTROL};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Buffer, DeviceMemory, Frozen, FrozenRange, ProtectionDomain, RemoteSlice};
-use crate::protocol::wire::{HEADER_LEN, Kind, header, read_header};
+use crate::protocol::wire::{HEADER_LEN, Kind, SCRATCH_BYTES, header, read_header};
 use crate::queue::{Loan, QueuePair, QueuePairState};
 use crate::request::transport::Reliable;
 use crate::request::{Bind, Message, Read, Request, Returned, Source};
@@ -20,8 +20,8 @@ pub(crate) enum Framing {
     /// On iWARP the header follows the payload.
     ///
     /// A send or a write completes there as soon as TCP has it. So each goes unsignalled, with a read behind it,
-    /// which the peer's adapter answers only after it has placed all that came before. The read is of one byte,
-    /// since a busy Soft-iWARP answers an empty one with the bytes of an earlier request.
+    /// which the peer's adapter answers only after it has placed all that came before. The read is not empty,
+    /// since a busy Soft-iWARP would answer it with the bytes of an earlier request.
     Iwarp {
         /// Each header that a message can have, to be gathered behind the program's buffer.
         headers: Frozen,
@@ -38,7 +38,7 @@ impl Framing {
         (0..=depth).try_for_each(|credits| {
             headers.extend_from_slice(&header(Kind::Message, credits).to_be_bytes())
         })?;
-        let (headers, scratch) = (headers.freeze(), DeviceMemory::scratch(domain)?);
+        let (headers, scratch) = (headers.freeze(), DeviceMemory::scratch(domain, SCRATCH_BYTES)?);
         Ok(Self::Iwarp { headers, scratch, peer_scratch: RemoteSlice::default() })
     }
 

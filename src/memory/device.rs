@@ -77,8 +77,8 @@ pub struct DeviceMemory {
 
 /// Part of a [`DeviceMemory`]: the source of a send or a write, or the place that a read fills.
 ///
-/// A receive cannot use it, and except on iWARP a read into it must be longer than 64 bytes, because
-/// mlx5 delivers short data with the processor.
+/// A read into it must be longer than 64 bytes, and a receive cannot use it, because mlx5 delivers
+/// short data with the processor.
 #[derive(Clone, Copy)]
 pub struct DeviceRange<'a> {
     pub(crate) region: &'a Arc<DeviceRegion>,
@@ -196,19 +196,19 @@ impl DeviceMemory {
         Ok(Self { region, address, len, exposed: options.remote != 0 })
     }
 
-    /// One byte of host memory that peers and reads may use at any time, since nothing looks at it.
-    pub(crate) fn scratch(domain: &ProtectionDomain<'_>) -> Result<Self> {
-        let backing = Backing::allocate(1, &MemoryOptions::new())?;
+    /// `len` bytes of host memory that peers and reads may use at any time, since nothing looks at them.
+    pub(crate) fn scratch(domain: &ProtectionDomain<'_>, len: usize) -> Result<Self> {
+        let backing = Backing::allocate(len, &MemoryOptions::new())?;
         let (address, options) = (
             backing.bytes.cast::<u8>().as_ptr().expose_provenance(),
             DeviceMemoryOptions::new().exposed(ReadWrite),
         );
-        // SAFETY: the backing keeps the byte, and nothing makes a reference to it. The handle keeps the backing.
+        // SAFETY: the backing keeps the bytes, and nothing makes a reference to them. The handle keeps the backing.
         unsafe {
             let raw = register(&domain.core, backing.bytes, options.flags())?;
             let kept = options.allocation(&domain.core, Some(Box::new(backing)));
             let region = Arc::new(Handle::new(domain.core.verbs(), raw, kept));
-            Ok(Self { region, address: address as u64, len: 1, exposed: true })
+            Ok(Self { region, address: address as u64, len, exposed: true })
         }
     }
 

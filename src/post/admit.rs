@@ -62,11 +62,7 @@ impl Limits {
             match segment.holder {
                 Holder::Owned(domain) if domain != self.domain => return Err(foreign("its buffer")),
                 Holder::Frozen(buffer) => self.share(&mut holds, buffer, |buffer| buffer.domain())?,
-                Holder::Device(_)
-                    if operation.fills()
-                        && work.remote.len() <= MOST_COPIED_BY_POLL
-                        && !self.device.quirks.iwarp =>
-                {
+                Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
                     return Err(too_short_for_a_device());
                 }
                 Holder::Device(region) => {

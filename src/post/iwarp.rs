@@ -50,6 +50,10 @@ fn closed_to_the_answer() -> Error {
         .with_help("register it with `DeviceMemoryOptions::exposed(WriteOnly)`, or read into a `Buffer`")
 }
 
+/// Soft-iWARP copies up to this many bytes as if it were still in the call that posted them. When its own thread has taken
+/// over by then, that fails and ends the connection. Inline data is safe from that.
+const MOST_COPIED: u32 = 32;
+
 /// `ibv_post_send` for Soft-iWARP.
 ///
 /// # Safety
@@ -73,6 +77,13 @@ unsafe fn mend(request: &mut sys::ibv_send_wr) {
         // Its completion would overtake that of an earlier read, and so give that read's buffer back too early.
         if request.send_flags & sys::IBV_SEND_SIGNALED != 0 {
             request.send_flags |= sys::IBV_SEND_FENCE;
+        }
+        // SAFETY: the caller's promise.
+        let segment = unsafe { &*request.sg_list };
+        // Inline data has no key. A list's write keeps its flags when it is changed, so the flag is cleared too.
+        if request.num_sge == 1 && segment.lkey != 0 {
+            request.send_flags &= !sys::IBV_SEND_INLINE;
+            request.send_flags |= if segment.length <= MOST_COPIED { sys::IBV_SEND_INLINE } else { 0 };
         }
         return;
     }

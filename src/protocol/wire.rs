@@ -9,6 +9,8 @@ const MAGIC: [u8; 3] = *b"sRD";
 pub(crate) const GREETING_LEN: usize = 12;
 /// What [`Greeting::scratch`] adds. iWARP has room for it beyond the limits of InfiniBand.
 pub(crate) const SCRATCH_LEN: usize = 12;
+/// How many bytes that names. Soft-iWARP sometimes fails to answer a read of 32 or fewer.
+pub(crate) const SCRATCH_BYTES: usize = 80;
 pub(crate) const MOST_DEPTH: usize = 1 << 14;
 pub(crate) const MOST_MESSAGE: usize = 1 << 30;
 /// Receives beyond the depth: for two credit messages and the end. No more can be unread, since
@@ -35,7 +37,7 @@ pub(crate) struct Greeting {
     pub(crate) message_size: usize,
     /// The program's own bytes.
     pub(crate) data: Vec<u8>,
-    /// On iWARP, except in a refusal: the byte that the peer reads to confirm its requests.
+    /// On iWARP, except in a refusal: the bytes that the peer reads to confirm its requests.
     pub(crate) scratch: Option<RemoteSlice>,
 }
 
@@ -59,7 +61,7 @@ impl Greeting {
     /// Checks that it has what a request or an acceptance needs, and a refusal does not.
     pub(crate) fn of_a_connection(self, version: Version) -> Result<Self> {
         if version == Version::Iwarp && self.scratch.is_none() {
-            let cause = "the peer's handshake is impossible: it names no byte to read";
+            let cause = "the peer's handshake is impossible: it names no bytes to read";
             return Err(Error::new(ErrorKind::Protocol, "set up a connection", cause));
         }
         Ok(self)
@@ -81,7 +83,8 @@ impl Greeting {
             ))),
             Some(data) if (1..=MOST_DEPTH).contains(&depth) && (1..=MOST_MESSAGE).contains(&message_size) => {
                 let scratch = rest[data.len()..].get(..SCRATCH_LEN).filter(|_| ours == Version::Iwarp);
-                let scratch = scratch.and_then(|mut it| RemoteSlice::new(it.get_u64(), 1, it.get_u32()).ok());
+                let scratch = scratch
+                    .and_then(|mut it| RemoteSlice::new(it.get_u64(), SCRATCH_BYTES, it.get_u32()).ok());
                 Ok(Self { depth, message_size, data: data.to_vec(), scratch })
             }
             _ => Err(wrong(format!(
@@ -186,7 +189,7 @@ mod tests {
         let bytes = b"sRD\x01\0\0\x10\0\0\x10\0\x02hi";
         assert_eq!(greeting.encode(Version::Immediate, 56).unwrap(), bytes);
         assert_eq!(Greeting::decode(Version::Immediate, &[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
-        let greeting = Greeting { scratch: RemoteSlice::new(0x1234, 1, 9).ok(), ..greeting };
+        let greeting = Greeting { scratch: RemoteSlice::new(0x1234, SCRATCH_BYTES, 9).ok(), ..greeting };
         let for_iwarp = greeting.encode(Version::Iwarp, 14).unwrap();
         assert_eq!(for_iwarp, b"sRD\x02\0\0\x10\0\0\x10\0\x02hi\0\0\0\0\0\0\x12\x34\0\0\0\x09");
         assert_eq!(Greeting::decode(Version::Iwarp, &for_iwarp).unwrap(), greeting);
