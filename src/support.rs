@@ -78,11 +78,16 @@ impl Deadline {
         Self(Instant::now().checked_add(timeout))
     }
 
+    /// With `None` it never ends.
+    pub(crate) const fn at(end: Option<Instant>) -> Self {
+        Self(end)
+    }
+
     pub(crate) fn left(self) -> Duration {
         self.0.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn passed(self) -> bool {
-        self.left().is_zero()
+        self.0.is_some_and(|end| Instant::now() >= end)
     }
 }

@@ -9,18 +9,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use once_cell::sync::OnceCell;
 
-use super::engine::SUPERVISION;
+use super::engine::{Attempt, Engine, SUPERVISION};
 use super::link::{Link, Timeout};
-use super::neighbours;
+use super::messages::{RECEIVE, SEND};
+use super::{Line, Received, neighbours};
 use crate::error::Result;
 use crate::support::Deadline;
 use crate::sys;
 
+/// How long a wait polls without giving way to other threads, which takes a system call. It is longer than a
+/// round trip between adapters.
+const BUSY: Duration = Duration::from_micros(20);
 /// How often a thread without a descriptor to be woken through looks.
 const NAP: Duration = Duration::from_millis(1);
 /// A close that takes longer than this may be on a dead link.
@@ -71,9 +75,48 @@ fn new_sleeper() -> Arc<Sleeper> {
 
 impl Link {
     /// Runs the operation that `start` makes, giving it `timeout`.
+    #[inline(never)]
     pub(crate) fn block<F: Future>(&self, timeout: Duration, start: impl FnOnce(Timeout) -> F) -> F::Output {
         let timeout = Timeout::new(timeout);
         self.block_on(timeout.deadline, start(timeout))
+    }
+
+    /// Tries `attempt` in the caller's turn, until it is no longer blocked.
+    #[inline(always)]
+    pub(crate) fn block_until<T>(
+        &self,
+        timeout: Duration,
+        operation: &'static str,
+        line: Line,
+        mut attempt: impl FnMut(&mut Engine) -> Attempt<Result<T>>,
+    ) -> Result<T> {
+        match self.at_once(line, &mut attempt) {
+            Some(outcome) => outcome,
+            None => self.block(timeout, |timeout| self.until(timeout, operation, line, attempt))?,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn block_send_copy(&self, timeout: Duration, bytes: &[u8]) -> Result<()> {
+        self.check_message(bytes.len(), false)?;
+        self.block_until(
+            timeout,
+            SEND,
+            Line::Message,
+            #[inline(always)]
+            |engine| engine.send_copy(bytes),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn block_receive(&self, timeout: Duration) -> Result<Received> {
+        self.block_until(
+            timeout,
+            RECEIVE,
+            Line::Receive,
+            #[inline(always)]
+            |engine| engine.receive(),
+        )
     }
 
     pub(crate) fn block_close(&self) -> Result<()> {
@@ -90,7 +133,7 @@ impl Link {
         // A connection in a thread-local variable is closed after this one may be gone.
         let sleeper = SLEEPER.try_with(Arc::clone).unwrap_or_else(|_| new_sleeper());
         let waker = Waker::from(Arc::clone(&sleeper));
-        let (mut operation, mut spin, mut handover) = (pin!(operation), None, None);
+        let (mut operation, mut start, mut handover) = (pin!(operation), None, None);
         loop {
             sleeper.woken.store(false, SeqCst);
             if let Poll::Ready(output) = operation.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -98,9 +141,12 @@ impl Link {
                 sleeper.woken.store(true, SeqCst);
                 return output;
             }
-            if spin.get_or_insert_with(|| Deadline::after(self.spin)).passed() {
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            if waited >= self.spin {
                 handover.get_or_insert_with(|| Handover(self));
                 self.sleep(&sleeper, &waker, deadline.left());
+            } else if waited < BUSY {
+                hint::spin_loop();
             } else {
                 if self.spin > SUPERVISION {
                     self.engine().drive();
@@ -121,7 +167,8 @@ impl Link {
             return self.engine().standby.retain(|other| !other.will_wake(waker));
         }
         engine.arm(&self.notifier, waker);
-        let timeout = engine.drive().min(timeout);
+        engine.drive();
+        let timeout = engine.next_timer().left().min(timeout);
         engine.set_driver(waker);
         if engine.later.may_call_back() {
             return;

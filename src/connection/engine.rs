@@ -5,17 +5,18 @@ use std::collections::VecDeque;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use super::completions::OwnQueue;
 use super::lines::{Line, Lines};
 use super::lock::Later;
 use super::messages::{MOST_SPILLED, NOTHING_SENT};
 use super::posting::{Framing, any_error};
-use super::slots::{Slots, State};
+use super::slots::Slots;
 use super::{MessagePool, Notifier, Received, Stats};
 use crate::cm::{CmEventKind, CmId};
-use crate::error::{Error, ErrorKind, Outcome, Result};
+use crate::error::{Error, Result};
 use crate::memory::RemoteSlice;
 use crate::protocol::{Action, Protocol, Request, Work};
-use crate::queue::{Done, QueuePair};
+use crate::queue::QueuePair;
 use crate::request::{Message, Write};
 use crate::support::Deadline;
 
@@ -49,6 +50,8 @@ pub(crate) struct Engine {
     /// `None` once the connection is over, and the id too.
     pub(super) pair: Option<QueuePair<'static>>,
     id: Option<CmId>,
+    /// `None` if the completion queue is shared.
+    pub(super) own_queue: Option<OwnQueue>,
     pub(super) framing: Framing,
     pub(super) message_pool: MessagePool,
     pub(super) inbox: VecDeque<Received>,
@@ -70,7 +73,7 @@ pub(crate) struct Engine {
     /// The task or the thread that last slept on the descriptors.
     driver: Option<Waker>,
     /// When that next looks for callers that were woken and have not come; `None` while there are none.
-    next_supervision: Option<Deadline>,
+    next_supervision: Option<Instant>,
 }
 
 impl Engine {
@@ -78,6 +81,7 @@ impl Engine {
         protocol: Protocol,
         pair: QueuePair<'static>,
         id: CmId,
+        notifier: &Notifier,
         framing: Framing,
         message_pool: MessagePool,
     ) -> Self {
@@ -87,6 +91,7 @@ impl Engine {
             inbox: VecDeque::with_capacity(message_pool.count()),
             pair: Some(pair),
             id: Some(id),
+            own_queue: notifier.own_queue().map(OwnQueue::new),
             framing,
             message_pool,
             spill: VecDeque::new(),
@@ -103,8 +108,14 @@ impl Engine {
         }
     }
 
-    /// Takes in what has happened, and does what is due. Returns the time until the next thing is.
-    pub(crate) fn tick(&mut self) -> Duration {
+    /// Takes in what has completed, and does what follows from that. It reads no clock.
+    pub(crate) fn poll(&mut self) {
+        self.take_completions();
+        self.act();
+    }
+
+    /// Takes in what has happened, and does what is due by the clock. Returns the time that it went by.
+    pub(crate) fn tick(&mut self) -> Instant {
         let now = Instant::now();
         if self.protocol.wants_events(now) {
             self.read_events();
@@ -114,20 +125,19 @@ impl Engine {
             self.fail_if(self.message_pool.domain.context().core.check_present(""));
         }
         self.act();
-        self.protocol.next_timer().map_or(Duration::MAX, |time| time.saturating_duration_since(now))
-    }
-
-    pub(super) fn take_completions(&mut self) {
-        while let Some(result) = self.pair.as_mut().and_then(|pair| pair.try_wait().transpose()) {
-            match result {
-                Ok(done) => self.completed(done),
-                Err(error) => return self.protocol.fail(error),
-            }
-        }
+        now
     }
 
     /// Does what the protocol asks for, and wakes whoever can then go on.
+    #[inline]
     pub(super) fn act(&mut self) {
+        if self.protocol.may_have_action() {
+            self.perform_actions();
+        }
+        self.wake_next();
+    }
+
+    fn perform_actions(&mut self) {
         while let Some(action) = self.protocol.next_action(self.lines.next_work(&self.protocol))
             && let Some(pair) = &mut self.pair
         {
@@ -159,63 +169,17 @@ impl Engine {
             };
             self.fail_if(posted);
         }
-        self.wake_next();
     }
 
+    #[inline]
     pub(super) fn fail_if(&mut self, outcome: Result<()>) {
         outcome.unwrap_or_else(|error| self.protocol.fail(error));
     }
 
-    fn completed(&mut self, mut done: Done) {
-        self.activity += 1;
-        match done.outcome() {
-            // On iWARP the flush comes before the connection manager's word.
-            Outcome::Flushed(None) if self.protocol.is_iwarp() => {
-                self.disconnected();
-                self.confirm_by_credits(&mut done);
-            }
-            _ => self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost))),
-        }
-        match done.tag() {
-            _ if done.is_receive() => self.arrived(done),
-            CONFIRMATION => {}
-            CONTROL => self.protocol.completed(Request::Control),
-            DETACHED => {
-                self.protocol.completed(Request::Transfer);
-                self.note_unnoticed(&done);
-            }
-            slot if matches!(self.slots.state(slot as usize), State::Lent(_)) => {
-                self.protocol.completed(Request::Control);
-                self.invalidated(slot as usize, Some(&done));
-            }
-            slot => self.transferred(slot as usize, done),
-        }
-    }
-
-    /// Counts a flushed send or write as done if the peer's last credits prove that it arrived.
-    fn confirm_by_credits(&mut self, done: &mut Done) {
-        if done.is_receive() {
-            return;
-        }
-        while let Some(Ok(Some(received))) = self.pair.as_mut().map(|pair| pair.try_wait_for_receive()) {
-            self.completed(received);
-        }
-        if self.protocol.oldest_has_arrived() {
-            done.confirm();
-        }
-    }
-
-    fn disconnected(&mut self) {
+    pub(super) fn disconnected(&mut self) {
         self.protocol.disconnected(Instant::now());
         // That phase has its own clock.
         self.later.wake(self.driver.take());
-    }
-
-    /// Nobody takes the result `done`.
-    pub(super) fn note_unnoticed(&mut self, done: &Done) {
-        if !done.outcome().is_done() {
-            self.protocol.lost_unnoticed();
-        }
     }
 
     /// Destroys the queue pair and ends every request and loan. Messages that have arrived stay.
@@ -249,6 +213,7 @@ impl Engine {
         self.protocol.over(operation).unwrap_or(error)
     }
 
+    #[inline]
     pub(crate) fn is_over(&self) -> bool {
         self.protocol.is_over()
     }
@@ -302,6 +267,7 @@ impl Engine {
     }
 
     /// `Ok` once `work` can start, or with an error if it never will.
+    #[inline]
     pub(super) fn admit(&self, work: Work, operation: &'static str) -> Attempt<Result<()>> {
         match self.protocol.obstacle(work) {
             Some(reason) => Err(Blocked::by(reason)),
@@ -310,6 +276,7 @@ impl Engine {
     }
 
     /// What the first caller in `line` waits for, as far as can be told without trying.
+    #[inline(never)]
     pub(super) fn obstacle(&self, line: Line) -> Option<&'static str> {
         match line {
             Line::Receive | Line::StreamRead | Line::End if self.protocol.has_heard_all() => None,
@@ -321,17 +288,30 @@ impl Engine {
         }
     }
 
-    /// Takes a caller out of its line. The protocol's own requests may have been waiting for it to go first.
-    pub(super) fn leave(&mut self, line: Line, ticket: u64) {
-        self.lines.leave(line, ticket, &mut self.later);
+    /// Takes a caller out of its line, and returns its waker, to be dropped outside the lock. The protocol's own
+    /// requests may have been waiting for it to go first.
+    #[must_use]
+    pub(super) fn leave(&mut self, line: Line, ticket: u64) -> Option<Waker> {
+        let waker = self.lines.leave(line, ticket);
         self.act();
+        waker
     }
 
     /// Wakes the callers whose turn has come.
+    #[inline]
     pub(super) fn wake_next(&mut self) {
-        for line in
-            self.lines.next(&self.protocol, |line| self.obstacle(line).is_none()).into_iter().flatten()
-        {
+        if !self.lines.is_empty() {
+            self.call_next();
+        }
+    }
+
+    #[inline(never)]
+    fn call_next(&mut self) {
+        // This comes after each poll, and mostly nothing has changed.
+        if !self.lines.uncalled().any(|line| self.obstacle(line).is_none()) {
+            return;
+        }
+        for line in self.lines.next(&self.protocol, |line| self.obstacle(line).is_none()) {
             self.lines.call(line, &mut self.later);
             if self.next_supervision.is_none() {
                 self.later.wake(self.driver.take());
@@ -341,12 +321,16 @@ impl Engine {
 
     /// A [`tick`](Self::tick) by whoever sleeps on the descriptors, who also sees to it that woken callers come.
     /// Other callers do not: on a busy runtime, that they run says nothing about the woken one.
-    pub(crate) fn drive(&mut self) -> Duration {
-        let due = self.tick();
-        if self.next_supervision.is_none_or(Deadline::passed) {
-            self.next_supervision =
-                self.lines.supervise(&mut self.later).then(|| Deadline::after(SUPERVISION));
+    pub(crate) fn drive(&mut self) -> Instant {
+        let now = self.tick();
+        if self.next_supervision.is_none_or(|time| now >= time) {
+            self.next_supervision = self.lines.supervise(&mut self.later).then(|| now + SUPERVISION);
         }
-        self.next_supervision.map_or(due, |next| next.left().min(due))
+        now
+    }
+
+    /// When to [`drive`](Self::drive) again at the latest.
+    pub(crate) fn next_timer(&self) -> Deadline {
+        Deadline::at(self.protocol.next_timer().into_iter().chain(self.next_supervision).min())
     }
 }

@@ -4,13 +4,14 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, future};
 
 use super::engine::{Attempt, Blocked, Engine};
 use super::loans::RECLAIM;
-use super::messages::{CLOSE, RECEIVE, SEND};
-use super::{Line, Notifier, Received, neighbours};
+use super::lock::Locked;
+use super::messages::{CLOSE, SEND};
+use super::{Line, Notifier, neighbours};
 use crate::cm::EventChannel;
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
@@ -46,6 +47,10 @@ pub(crate) struct Timeout {
 }
 
 impl Timeout {
+    /// For calls that have no timeout, and so need not read the clock.
+    #[cfg(feature = "tokio")]
+    pub(crate) const NONE: Self = Self { duration: Duration::MAX, deadline: Deadline::at(None) };
+
     pub(crate) fn new(duration: Duration) -> Self {
         Self { duration, deadline: Deadline::after(duration) }
     }
@@ -63,12 +68,18 @@ impl Timeout {
     }
 }
 
-/// One try of `attempt`, which polls the adapter only if it must.
-fn try_twice<T>(engine: &mut Engine, mut attempt: impl FnMut(&mut Engine) -> Attempt<T>) -> Attempt<T> {
-    attempt(engine).or_else(|_| {
-        engine.tick();
-        attempt(engine)
-    })
+/// One try of `attempt`, which polls the adapter only if it must, and reads the clock only if that does not help.
+#[inline(always)]
+fn try_hard<T>(engine: &mut Engine, mut attempt: impl FnMut(&mut Engine) -> Attempt<T>) -> Attempt<T> {
+    let mut failures = 0;
+    loop {
+        match attempt(engine) {
+            Err(_) if failures == 0 => engine.poll(),
+            Err(_) if failures == 1 && engine.protocol.wants_tick(Instant::now()) => _ = engine.tick(),
+            outcome => return outcome,
+        }
+        failures += 1;
+    }
 }
 
 /// A caller's place in a line, which it gives up when it is dropped.
@@ -89,27 +100,38 @@ impl<L: AsRef<Link>> Place<L> {
         waker: &Waker,
         mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
     ) -> Attempt<T> {
-        let (engine, line) = (&mut *self.link.as_ref().engine(), self.line);
-        let outcome = try_twice(engine, |engine| {
-            if engine.lines.is_next(line, self.ticket, &engine.protocol) {
+        let (mut engine, line) = (self.link.as_ref().engine(), self.line);
+        if let Some(ticket) = self.ticket {
+            engine.lines.attend(line, ticket);
+        }
+        let outcome = try_hard(&mut engine, |engine| {
+            if engine.lines.is_free(line) || engine.lines.is_next(line, self.ticket, &engine.protocol) {
                 return attempt(engine);
             }
             Err(Blocked::by(engine.obstacle(line).unwrap_or("earlier calls have not finished")))
         });
-        match &outcome {
-            Ok(_) => self.ticket.take().into_iter().for_each(|ticket| engine.leave(line, ticket)),
-            Err(blocked) => {
-                engine.lines.join(line, &mut self.ticket, blocked.completions, waker, &mut engine.later)
-            }
+        if let Err(blocked) = &outcome {
+            let Engine { lines, later, .. } = &mut *engine;
+            lines.join(line, &mut self.ticket, blocked.completions, waker, later);
+        } else if let Some(ticket) = self.ticket.take() {
+            leave(engine, line, ticket);
         }
         outcome
     }
 }
 
+/// Gives up a place and the lock. The waker goes last, since dropping it can drop its task.
+fn leave(mut engine: Locked<'_>, line: Line, ticket: u64) {
+    let waker = engine.leave(line, ticket);
+    drop(engine);
+    drop(waker);
+}
+
 impl<L: AsRef<Link>> Drop for Place<L> {
+    #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.link.as_ref().engine().leave(self.line, ticket);
+            leave(self.link.as_ref().engine(), self.line, ticket);
         }
     }
 }
@@ -131,7 +153,7 @@ impl<L: AsRef<Link>> Claim<L> {
         let slot = self.slot.unwrap_or_default();
         future::poll_fn(|context| {
             let engine = &mut *self.link.as_ref().engine();
-            let outcome = try_twice(engine, |engine| attempt(engine, slot));
+            let outcome = try_hard(engine, |engine| attempt(engine, slot));
             match outcome {
                 Ok(_) => self.slot = None,
                 Err(_) => engine.slots.register(slot, context.waker(), &mut engine.later),
@@ -189,16 +211,39 @@ impl Link {
         link
     }
 
+    /// The value of `attempt`, if there is nobody to let go first and it need not wait. Most messages get no
+    /// further than this, which needs neither a waker nor a deadline.
+    #[inline(always)]
+    pub(super) fn at_once<T>(
+        &self,
+        line: Line,
+        attempt: &mut impl FnMut(&mut Engine) -> Attempt<T>,
+    ) -> Option<T> {
+        let engine = &mut *self.engine();
+        if !engine.lines.is_free(line) {
+            return None;
+        }
+        // A loop, so that the code of `attempt` is there once.
+        let mut has_polled = false;
+        loop {
+            match attempt(engine) {
+                Err(_) if !has_polled => engine.poll(),
+                outcome => return outcome.ok(),
+            }
+            has_polled = true;
+        }
+    }
+
     /// Tries `attempt` in the caller's turn, until it is no longer blocked.
-    pub(crate) async fn until<T>(
+    pub(crate) fn until<T>(
         &self,
         timeout: Timeout,
         operation: &'static str,
         line: Line,
         mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> {
         let mut place = Place::new(self, line);
-        future::poll_fn(|context| timeout.judge(operation, place.poll(context.waker(), &mut attempt))).await
+        future::poll_fn(move |context| timeout.judge(operation, place.poll(context.waker(), &mut attempt)))
     }
 
     /// Hands `value` to `start` once the work of `line` can start. If that never happens it comes back.
@@ -251,7 +296,8 @@ impl Link {
     }
 
     /// Refuses a message that can never be sent, without waiting for a turn.
-    fn check_message(&self, len: usize, names_loan: bool) -> Result<()> {
+    #[inline]
+    pub(super) fn check_message(&self, len: usize, names_loan: bool) -> Result<()> {
         if len > self.peer_message_size {
             return Err(Error::too_large(SEND, "its length", len as u64, self.peer_message_size as u64)
                 .with_help("raise `Options::message_size` on the peer, or lend it the memory"));
@@ -291,18 +337,20 @@ impl Link {
         self.transfer(timeout, SEND, Line::Message, buffer, Engine::start_send).await
     }
 
-    pub(crate) async fn send_copy(
-        &self,
-        timeout: Timeout,
-        bytes: &[u8],
-        settled: Option<RemoteSlice>,
-    ) -> Result<()> {
-        self.check_message(bytes.len(), settled.is_some())?;
-        self.until(timeout, SEND, Line::Message, |engine| engine.send_copy(bytes, settled)).await?
+    #[cfg(feature = "tokio")]
+    pub(crate) async fn send_copy(&self, timeout: Timeout, bytes: &[u8]) -> Result<()> {
+        self.check_message(bytes.len(), false)?;
+        self.until(timeout, SEND, Line::Message, |engine| engine.send_copy(bytes)).await?
     }
 
-    pub(crate) async fn receive(&self, timeout: Timeout) -> Result<Received> {
-        self.until(timeout, RECEIVE, Line::Receive, Engine::receive).await?
+    pub(crate) async fn settle(&self, timeout: Timeout, loan: RemoteSlice, message: &[u8]) -> Result<()> {
+        self.check_message(message.len(), true)?;
+        self.until(timeout, SEND, Line::Message, |engine| engine.settle(loan, message)).await?
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) async fn receive(&self, timeout: Timeout) -> Result<super::Received> {
+        self.until(timeout, super::messages::RECEIVE, Line::Receive, Engine::receive).await?
     }
 
     pub(crate) async fn write(

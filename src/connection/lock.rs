@@ -72,6 +72,7 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Link {
+    #[inline]
     pub(crate) fn engine(&self) -> Locked<'_> {
         Locked {
             engine: Some(lock(&self.engine)),
@@ -84,25 +85,42 @@ impl Link {
 impl Deref for Locked<'_> {
     type Target = Engine;
 
+    #[inline]
     fn deref(&self) -> &Engine {
         self.engine.as_ref().expect("it is held until the drop")
     }
 }
 
 impl DerefMut for Locked<'_> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Engine {
         self.engine.as_mut().expect("it is held until the drop")
     }
 }
 
 impl Drop for Locked<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
+        self.wake_next();
+        if !self.later.0.is_empty() {
+            self.release_and_catch_up();
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Releases the lock, and does what was put off.
+    #[inline(never)]
+    fn release_and_catch_up(&mut self) {
         // An empty list to leave in the engine, so that nothing is allocated.
         thread_local!(static SPARE: Cell<Option<Later>> = const { Cell::new(None) });
         let Some(mut engine) = self.engine.take() else { return };
-        engine.wake_next();
-        if engine.later.0.is_empty() {
-            return;
+        // Mostly it is one waker, which needs no list.
+        if let [Step::Wake(_)] = engine.later.0[..]
+            && let Some(Step::Wake(waker)) = engine.later.0.pop()
+        {
+            drop(engine);
+            return waker.wake();
         }
         if !engine.watched && engine.later.may_call_back() {
             // This thread may be away for long, so another one sleeps on the descriptors.

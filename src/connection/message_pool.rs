@@ -9,6 +9,8 @@ use crate::memory::{Buffer, BufferPool, MemoryOptions, ProtectionDomain};
 pub(crate) struct MessagePool {
     pub(super) domain: Arc<ProtectionDomain<'static>>,
     pools: Vec<BufferPool>,
+    /// Buffers of sent messages, which are used again without a way through their pool and its lock.
+    free: Vec<Buffer>,
     pub(super) size: usize,
     pub(super) options: MemoryOptions,
 }
@@ -21,17 +23,32 @@ impl MessagePool {
         options: MemoryOptions,
     ) -> Result<Self> {
         let pools = vec![BufferPool::with_options(domain, count, size, &options)?];
-        Ok(Self { pools, domain: Arc::clone(domain), size, options })
+        Ok(Self { pools, free: Vec::with_capacity(count), domain: Arc::clone(domain), size, options })
     }
 
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<Buffer> {
-        loop {
-            if let Some(buffer) = self.pools.iter().find_map(BufferPool::try_take) {
-                return Ok(buffer);
-            }
-            let count = self.count().div_ceil(2);
-            self.pools.push(BufferPool::with_options(&self.domain, count, self.size, &self.options)?);
+        match self.free.pop().or_else(|| self.pools.iter().find_map(BufferPool::try_take)) {
+            Some(buffer) => Ok(buffer),
+            None => self.grow(),
         }
+    }
+
+    /// Takes back a buffer from [`allocate`](Self::allocate).
+    #[inline]
+    pub(super) fn put_back(&mut self, mut buffer: Buffer) {
+        if buffer.capacity() == self.size && self.free.len() < self.free.capacity() {
+            buffer.clear();
+            self.free.push(buffer);
+        }
+    }
+
+    /// Adds buffers, and takes the first.
+    #[cold]
+    fn grow(&mut self) -> Result<Buffer> {
+        let count = self.count().div_ceil(2);
+        self.pools.push(BufferPool::with_options(&self.domain, count, self.size, &self.options)?);
+        self.take()
     }
 
     pub(super) fn count(&self) -> usize {
@@ -43,6 +60,7 @@ impl MessagePool {
     }
 
     /// A buffer for at least `capacity` bytes: one of these if they are large enough.
+    #[inline]
     pub(super) fn allocate(&mut self, capacity: usize) -> Result<Buffer> {
         if capacity <= self.size {
             self.take()

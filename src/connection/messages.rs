@@ -5,13 +5,13 @@ use std::io::Read;
 use bytes::Buf;
 
 use super::Received;
-use super::engine::{Attempt, Blocked, DETACHED, Engine};
-use super::posting::{any_error, lost_if_stopped};
+use super::engine::{Attempt, Blocked, Engine};
+use super::posting::lost_if_stopped;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, RemoteSlice};
 use crate::protocol::wire::Kind;
 use crate::protocol::{Arrival, Request, Work, closed};
-use crate::queue::{Done, Loan};
+use crate::queue::Loan;
 use crate::request::Receive;
 
 pub(super) const SEND: &str = "send a message";
@@ -23,6 +23,7 @@ pub(super) const MOST_SPILLED: usize = 1 << 20;
 
 impl Engine {
     /// Posts a copy of `bytes`, which was admitted, and after it `remote`. With `loan`, binds that first.
+    #[inline(always)]
     pub(super) fn post_copy(
         &mut self,
         kind: Kind,
@@ -32,12 +33,13 @@ impl Engine {
     ) -> Result<()> {
         let header = self.protocol.header(kind);
         let (remote, trailer) = (remote.map(|remote| remote.to_bytes()), self.framing.trailer(header));
-        let parts = [bytes, remote.as_slice().as_flattened(), trailer.as_slice().as_flattened()];
-        let mut buffer = self.message_pool.allocate(parts.iter().map(|part| part.len()).sum())?;
-        parts.iter().try_for_each(|part| buffer.extend_from_slice(part))?;
-        let message = self.framing.message(buffer, header, self.protocol.needs_fence()).tag(DETACHED);
+        let len = bytes.len() + remote.map_or(0, |it| it.len()) + trailer.map_or(0, |it| it.len());
+        let mut buffer = self.message_pool.allocate(len)?;
+        buffer.extend_from_slice(bytes)?;
+        remote.iter().try_for_each(|remote| buffer.extend_from_slice(remote))?;
+        trailer.iter().try_for_each(|trailer| buffer.extend_from_slice(trailer))?;
         let pair = self.pair.as_mut().ok_or_else(|| closed("this end"))?;
-        let posted = any_error(self.framing.post(pair, loan, message));
+        let posted = self.framing.post_detached(pair, loan, buffer, header, self.protocol.needs_fence());
         // They count as posted even if that failed, since the queue pair may give results for them.
         loan.iter().for_each(|_| self.protocol.posted(Request::Control, 0));
         self.protocol.sent(kind, bytes.len());
@@ -45,6 +47,7 @@ impl Engine {
     }
 
     /// Turns a lack of lockable memory into a wait, while acknowledgements are to come: each gives a buffer back.
+    #[inline]
     fn wait_for_memory<T>(&self, outcome: Result<T>) -> Attempt<Result<T>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::MemoryLock && self.protocol.has_transfers() => {
@@ -57,29 +60,36 @@ impl Engine {
         }
     }
 
-    /// Sends a copy of `bytes` without waiting for its acknowledgement; with `settled`, ends that loan.
-    pub(super) fn send_copy(&mut self, bytes: &[u8], settled: Option<RemoteSlice>) -> Attempt<Result<()>> {
-        let kind = settled.map_or(Kind::Message, |_| Kind::Settling);
-        let posted =
-            self.admit(Work::Message, SEND)?.and_then(|()| self.post_copy(kind, bytes, settled, None));
+    /// Sends a copy of `bytes` without waiting for its acknowledgement.
+    #[inline(always)]
+    pub(super) fn send_copy(&mut self, bytes: &[u8]) -> Attempt<Result<()>> {
+        let admitted = self.admit(Work::Message, SEND)?;
+        let posted = admitted.and_then(|()| self.post_copy(Kind::Message, bytes, None, None));
         self.wait_for_memory(posted)
     }
 
-    /// Takes in a finished receive.
-    pub(super) fn arrived(&mut self, done: Done) {
-        let header = done.immediate().filter(|_| done.written().is_none());
-        let Ok(mut buffer) = done.finish() else { return };
+    /// The same, and ends the peer's `loan`.
+    pub(super) fn settle(&mut self, loan: RemoteSlice, bytes: &[u8]) -> Attempt<Result<()>> {
+        let admitted = self.admit(Work::Message, SEND)?;
+        let posted = admitted.and_then(|()| self.post_copy(Kind::Settling, bytes, Some(loan), None));
+        self.wait_for_memory(posted)
+    }
+
+    /// Takes in a receive that succeeded, with its immediate data.
+    #[inline(always)]
+    pub(super) fn arrived(&mut self, header: Option<u32>, mut buffer: Buffer) {
         match self.protocol.arrived(header, &buffer) {
-            Arrival::Message { len, loan, settled } => {
+            Arrival::Message { len, note } => {
                 buffer.truncate(len);
                 self.stats.received(len);
-                self.inbox.push_back(Received { buffer, loan, settled });
+                self.inbox.push_back(Received { buffer, note });
             }
             Arrival::Control => self.repost(buffer),
             Arrival::Broken => {}
         }
     }
 
+    #[inline(always)]
     fn repost(&mut self, mut buffer: Buffer) {
         buffer.clear();
         if let Some(pair) = &mut self.pair {
@@ -90,6 +100,7 @@ impl Engine {
     }
 
     /// Posts `buffer` in the place of a message that the program has taken.
+    #[inline(always)]
     fn replace(&mut self, buffer: Buffer) {
         self.repost(buffer);
         if self.protocol.can_overrun() {
@@ -104,20 +115,26 @@ impl Engine {
     }
 
     /// Why the inbox is empty and will stay so.
+    #[inline]
     fn no_more(&self) -> Attempt<Error> {
-        self.protocol.no_more(RECEIVE).ok_or(Blocked::by(NOTHING_SENT))
+        let error = self.protocol.has_heard_all().then(|| self.protocol.no_more(RECEIVE));
+        error.flatten().ok_or(Blocked::by(NOTHING_SENT))
     }
 
+    #[inline(always)]
     pub(crate) fn receive(&mut self) -> Attempt<Result<Received>> {
+        if self.inbox.is_empty() {
+            return self.no_more().map(Err);
+        }
         // The message stays if there is no buffer to post in its place.
-        let spare = (!self.inbox.is_empty() && !self.is_over()).then(|| self.message_pool.take()).transpose();
-        let spare = match self.wait_for_memory(spare)? {
-            Ok(spare) => spare,
-            Err(error) => return Ok(Err(error)),
-        };
-        let Some(message) = self.inbox.pop_front() else { return self.no_more().map(Err) };
-        spare.into_iter().for_each(|spare| self.replace(spare));
-        Ok(Ok(message))
+        if !self.is_over() {
+            let spare = self.message_pool.take();
+            match self.wait_for_memory(spare)? {
+                Ok(spare) => self.replace(spare),
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        self.inbox.pop_front().map(Ok).ok_or(Blocked::by(NOTHING_SENT))
     }
 
     /// Copies received bytes into `out`; 0 at the end of the stream.
@@ -154,14 +171,14 @@ impl Engine {
             return Ok(Ok(0));
         }
         // Two ends that both write before they read would otherwise wait for each other after a few bytes.
-        let sent = self.send_copy(bytes, None);
+        let sent = self.send_copy(bytes);
         while sent.is_err() && self.spill.len() < MOST_SPILLED {
             let Some(message) = self.inbox.pop_front() else { break };
             self.spill.extend(&message[..]);
             self.replace(message.buffer);
         }
         // Returning credits polls, which may have brought ours.
-        Ok(sent.or_else(|_| self.send_copy(bytes, None))?.map(|()| bytes.len()))
+        Ok(sent.or_else(|_| self.send_copy(bytes))?.map(|()| bytes.len()))
     }
 
     /// `Ok` once the requests up to `mark` have been acknowledged, or never will be.

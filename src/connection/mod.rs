@@ -6,7 +6,7 @@
 //! | `link` | each operation, written once as a future |
 //! | `block` | driving such a future on the caller's thread |
 //! | `lock` | the connection's lock, and what is put off until it is released |
-//! | `engine`, `messages`, `transfers`, `loans` | what is behind that lock. It never waits. |
+//! | `engine`, `completions`, `messages`, `transfers`, `loans` | what is behind that lock. It never waits. |
 //! | `posting` | the form that requests take on each transport |
 //! | `lines`, `slots` | callers that wait for their turn, and for their own request or loan |
 //! | `notifier` | what wakes a connection when a completion arrives |
@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod block;
+mod completions;
 mod engine;
 mod lines;
 mod link;

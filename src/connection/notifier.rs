@@ -35,6 +35,13 @@ impl Notifier {
         Ok(Self::Shared(Share { dispatcher, queue_pair }))
     }
 
+    pub(super) fn own_queue(&self) -> Option<&Arc<CompletionQueue<'static>>> {
+        match self {
+            Self::Own { queue, .. } => Some(queue),
+            Self::Shared(_) => None,
+        }
+    }
+
     pub(crate) fn channel(&self) -> Option<&Arc<CompletionChannel<'static>>> {
         match self {
             Self::Own { channel, .. } => Some(channel),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::engine::{CONFIRMATION, CONTROL};
+use super::engine::{CONFIRMATION, CONTROL, DETACHED};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Buffer, DeviceMemory, Frozen, FrozenRange, ProtectionDomain, RemoteSlice};
 use crate::protocol::wire::{HEADER_LEN, Kind, SCRATCH_BYTES, header, read_header};
@@ -56,6 +56,7 @@ impl Framing {
     }
 
     /// The bytes that follow the payload of a send with this header.
+    #[inline]
     pub(super) fn trailer(&self, header: Option<u32>) -> Option<[u8; HEADER_LEN]> {
         header.filter(|_| matches!(self, Self::Iwarp { .. })).map(u32::to_be_bytes)
     }
@@ -67,10 +68,30 @@ impl Framing {
     }
 
     /// A send of `source`, which ends with the [`trailer`](Self::trailer) if there is one.
+    #[inline]
     pub(super) fn message<S: Source>(&self, source: S, header: Option<u32>, fenced: bool) -> Message<S> {
         let immediate = header.filter(|_| matches!(self, Self::Immediate));
         let message = immediate.into_iter().fold(Message::new(source), Message::immediate);
         if fenced { message.fenced() } else { message }
+    }
+
+    /// [Posts](Self::post) a [`message`](Self::message) that nobody waits for.
+    #[inline(always)]
+    pub(super) fn post_detached(
+        &self,
+        pair: &mut QueuePair<'static>,
+        loan: Option<&Loan>,
+        buffer: Buffer,
+        header: Option<u32>,
+        fenced: bool,
+    ) -> Result<()> {
+        match (self, loan, header, fenced) {
+            // The usual one is spelt out, so that the compiler knows its form and drops most checks.
+            (Self::Immediate, None, Some(header), false) => {
+                any_error(post_alone(pair, Message::new(buffer).immediate(header).tag(DETACHED)))
+            }
+            _ => any_error(self.post(pair, loan, self.message(buffer, header, fenced).tag(DETACHED))),
+        }
     }
 
     /// Posts a request other than a read, so that its completion means that it has arrived. With `loan`, binds
@@ -102,6 +123,7 @@ impl Framing {
     }
 }
 
+#[inline(always)]
 pub(super) fn post_alone<R: Request<Reliable>>(
     pair: &mut QueuePair<'static>,
     request: R,
@@ -122,6 +144,7 @@ pub(super) fn any_error<B>(posted: Posted<B>) -> Result<()> {
 }
 
 /// Some providers refuse requests once the connection has broken, where others flush them.
+#[cold]
 pub(super) fn lost_if_stopped(pair: &QueuePair<'static>, error: Error) -> Error {
     // After `Broken` it is we who have stopped it.
     let has_stopped =

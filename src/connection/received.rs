@@ -1,25 +1,27 @@
 use std::ops::Deref;
 
 use crate::memory::{Buffer, RemoteSlice};
+use crate::protocol::LoanNote;
 
 /// A message from the peer, in the buffer that it arrived in. It is a byte slice.
 #[derive(Debug)]
 pub struct Received {
     pub(super) buffer: Buffer,
-    pub(super) loan: Option<RemoteSlice>,
-    pub(super) settled: Option<RemoteSlice>,
+    pub(super) note: Option<LoanNote>,
 }
 
 impl Received {
     /// The memory that the peer lent with this message. Use it, then `settle` it.
     pub fn loan(&self) -> Option<RemoteSlice> {
-        self.loan
+        let LoanNote::Lent(remote) = self.note? else { return None };
+        Some(remote)
     }
 
     /// The [`remote`](super::Loan::remote) of the loan that the peer says it settled with this
     /// message, even if it named only a part. That matches an answer to its request.
     pub fn settled(&self) -> Option<RemoteSlice> {
-        self.settled
+        let LoanNote::Settled(remote) = self.note? else { return None };
+        Some(remote)
     }
 
     /// The buffer, which can be changed and sent on without a copy.
@@ -31,6 +33,7 @@ impl Received {
 impl Deref for Received {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.buffer
     }

@@ -59,7 +59,8 @@ impl Engine {
             credits: self.protocol.credits(),
             requests: if self.is_over() { 0 } else { self.protocol.in_flight() },
             unread_messages: self.inbox.len(),
-            waiters: self.slots.waiters() + Line::all().map(|line| self.lines.len(line)).sum::<usize>(),
+            waiters: self.slots.waiters()
+                + Line::ALL.into_iter().map(|line| self.lines.len(line)).sum::<usize>(),
             loans: self.protocol.loans.len(),
             parked_bytes: self.protocol.loans.parked(),
             pinned_bytes: self.message_pool.bytes(),
@@ -90,7 +91,7 @@ impl Link {
         if engine.protocol.peer_is_stalled() {
             lines.push("the peer cannot send or settle until this end receives its messages".into());
         }
-        for line in Line::all().filter(|&line| engine.lines.len(line) > 0) {
+        for line in Line::ALL.into_iter().filter(|&line| engine.lines.len(line) > 0) {
             let goal = match line {
                 Line::Receive | Line::StreamRead => "to receive",
                 Line::Message | Line::StreamWrite => "to send",

@@ -100,14 +100,8 @@ impl BufferPool {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static OWN_LIST: usize = THREADS.fetch_add(3, Relaxed) % FREE_LISTS);
         let own = OWN_LIST.with(|list| *list);
-        let free_lists = &self.0.0.free_lists;
-        let found =
-            (own..own + FREE_LISTS).find_map(|index| lock(&free_lists[index % FREE_LISTS].0).as_mut()?.pop());
-        let mut inner = found.or_else(|| {
-            // Buffers may have moved behind that search. Only a look at all lists at once proves them empty.
-            let mut all = free_lists.each_ref().map(|list| lock(&list.0));
-            all.iter_mut().find_map(|free| free.as_mut()?.pop())
-        })?;
+        let found = lock(&self.0.0.free_lists[own].0).as_mut().and_then(Vec::pop);
+        let mut inner = found.or_else(|| self.0.0.search(own))?;
         if let Owner::Pool(_, list) = &mut inner.owner {
             *list = own;
         }
@@ -179,6 +173,19 @@ impl BufferPool {
 }
 
 impl PoolCore {
+    /// A free buffer of any list, beginning behind the thread's `own`.
+    #[inline(never)]
+    fn search(&self, own: usize) -> Option<Box<BufferInner>> {
+        let lists = &self.free_lists;
+        let found =
+            (own + 1..own + FREE_LISTS).find_map(|index| lock(&lists[index % FREE_LISTS].0).as_mut()?.pop());
+        found.or_else(|| {
+            // Buffers may have moved behind that search. Only a look at all lists at once proves them empty.
+            let mut all = lists.each_ref().map(|list| lock(&list.0));
+            all.iter_mut().find_map(|free| free.as_mut()?.pop())
+        })
+    }
+
     /// Returns a pool's buffer to its free list, and frees any other.
     pub(super) fn put_back(inner: Box<BufferInner>) {
         let Owner::Pool(core, list) = &inner.owner else { return };

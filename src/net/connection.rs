@@ -127,7 +127,7 @@ impl Connection {
     /// # Errors
     /// Those of [`send`](Self::send).
     pub fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
-        self.link.block(self.timeout, |timeout| self.link.send_copy(timeout, bytes, None))
+        self.link.block_send_copy(self.timeout, bytes)
     }
 
     /// The next message. All that arrived before the connection ended are returned before its error.
@@ -135,7 +135,7 @@ impl Connection {
     /// # Errors
     /// Those of every call.
     pub fn receive(&self) -> Result<Received> {
-        self.link.block(self.timeout, |timeout| self.link.receive(timeout))
+        self.link.block_receive(self.timeout)
     }
 
     /// The next message if it has arrived. It never waits.
@@ -193,7 +193,7 @@ impl Connection {
     /// # Errors
     /// Those of [`send`](Self::send).
     pub fn settle(&self, loan: RemoteSlice, message: &[u8]) -> Result<()> {
-        self.link.block(self.timeout, |timeout| self.link.send_copy(timeout, message, Some(loan)))
+        self.link.block(self.timeout, |timeout| self.link.settle(timeout, loan, message))
     }
 
     /// Waits until the peer has settled `loan`, and gives its buffer back. The message that settled it

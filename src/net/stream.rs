@@ -115,9 +115,9 @@ impl Stream {
 impl io::Read for &Stream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.read_timeout()?.unwrap_or(Duration::MAX));
-        Ok(link.block(timeout, |timeout| {
-            link.until(timeout, "read from the stream", Line::StreamRead, |engine| engine.read_stream(out))
-        })??)
+        Ok(link.block_until(timeout, "read from the stream", Line::StreamRead, |engine| {
+            engine.read_stream(out)
+        })?)
     }
 }
 
@@ -125,9 +125,9 @@ impl io::Write for &Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (link, timeout) = (self.0.connection.link(), self.write_timeout()?.unwrap_or(Duration::MAX));
         let bytes = link.first_message(bytes);
-        Ok(link.block(timeout, |timeout| {
-            link.until(timeout, "write to the stream", Line::StreamWrite, |engine| engine.write_stream(bytes))
-        })??)
+        Ok(link.block_until(timeout, "write to the stream", Line::StreamWrite, |engine| {
+            engine.write_stream(bytes)
+        })?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

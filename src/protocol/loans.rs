@@ -18,6 +18,14 @@ struct Loan {
     parked: bool,
 }
 
+impl Loan {
+    fn end(&mut self, due: &mut VecDeque<usize>) {
+        if !mem::replace(&mut self.ending, true) {
+            due.push_back(self.number);
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Loans {
     /// By key. No two that are open have the same.
@@ -40,17 +48,14 @@ impl Loans {
         };
         let Some(loan) = self.open.get_mut(&part.key()).filter(holds_part) else { return part };
         loan.settled = true;
-        let whole = loan.remote;
-        self.end(whole);
-        whole
+        loan.end(&mut self.due);
+        loan.remote
     }
 
     /// Has a loan invalidated, whether or not the peer is done.
     pub(crate) fn end(&mut self, remote: RemoteSlice) {
-        if let Some(loan) = self.open.get_mut(&remote.key())
-            && !mem::replace(&mut loan.ending, true)
-        {
-            self.due.push_back(loan.number);
+        if let Some(loan) = self.open.get_mut(&remote.key()) {
+            loan.end(&mut self.due);
         }
     }
 

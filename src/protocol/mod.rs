@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use self::loans::Loans;
 use self::receipts::Receipts;
-pub(crate) use self::receiving::Arrival;
+pub(crate) use self::receiving::{Arrival, LoanNote};
 use self::sending::Flight;
 pub(crate) use self::sending::{RESERVED, Request, Work};
 use self::wire::{CONTROL_RECEIVES, Credits, Greeting, Kind};
@@ -158,6 +158,7 @@ impl Protocol {
         }
     }
 
+    #[inline]
     pub(crate) fn established(&mut self) {
         if matches!(self.phase, Phase::Starting(_)) && self.first_send != FirstSend::Awaited {
             self.phase = Phase::Open;
@@ -193,6 +194,15 @@ impl Protocol {
         is_due
     }
 
+    /// Whether [`wants_events`](Self::wants_events) or [`tick`](Self::tick) may have anything to say at `now`.
+    pub(crate) fn wants_tick(&self, now: Instant) -> bool {
+        let has_come = |time| now >= time;
+        !matches!(self.phase, Phase::Open)
+            || has_come(self.next_look)
+            || self.next_keepalive.is_some_and(has_come)
+            || self.nudge.is_some_and(|(time, _)| has_come(time))
+    }
+
     /// Does what is due by the clock, and tells whether a keepalive period has ended. Every completion that
     /// had arrived by `now` must have been handed in.
     pub(crate) fn tick(&mut self, now: Instant) -> bool {
@@ -221,6 +231,12 @@ impl Protocol {
         }
     }
 
+    /// A quick test. While it is `false`, [`next_action`](Self::next_action) gives nothing.
+    #[inline]
+    pub(crate) fn may_have_action(&self) -> bool {
+        !matches!(self.phase, Phase::Open) || self.may_have_request()
+    }
+
     /// `next` is the program's work that is first in turn, if any waits.
     pub(crate) fn next_action(&self, next: Option<Work>) -> Option<Action> {
         match &self.phase {
@@ -242,6 +258,7 @@ impl Protocol {
         }
     }
 
+    #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.credits.is_none()
     }
@@ -250,6 +267,7 @@ impl Protocol {
         self.settings.iwarp
     }
 
+    #[inline]
     pub(crate) fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Over(_))
     }
@@ -261,6 +279,7 @@ impl Protocol {
     }
 
     /// Whether nothing more will arrive.
+    #[inline]
     pub(crate) fn has_heard_all(&self) -> bool {
         self.peer_finished || self.is_over()
     }

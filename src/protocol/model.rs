@@ -76,6 +76,7 @@ impl End {
 
     fn act(&mut self) {
         while let Some(action) = self.protocol.next_action(self.next().map(|index| self.calls[index])) {
+            assert!(self.protocol.may_have_action(), "the quick test misses {action:?}");
             match action {
                 Action::Send(kind) => self.send(kind, None),
                 Action::Probe => self.post_plainly(Request::Control, None),
@@ -127,8 +128,16 @@ impl End {
     fn poll_receive(&mut self) {
         let Some((header, bytes)) = self.arrived.pop_front() else { return };
         match self.protocol.arrived(header, &bytes) {
-            Arrival::Message { len, loan, settled } => {
-                assert!(len == 1 && settled.is_none_or(|whole| self.loans.contains(&whole)));
+            Arrival::Message { len, note } => {
+                assert_eq!(len, 1);
+                let loan = match note {
+                    Some(LoanNote::Lent(loan)) => Some(loan),
+                    Some(LoanNote::Settled(whole)) => {
+                        assert!(self.loans.contains(&whole));
+                        None
+                    }
+                    None => None,
+                };
                 self.inbox.push_back((bytes[0], loan));
             }
             other => assert_eq!(other, Arrival::Control),

@@ -3,15 +3,24 @@
 use std::mem;
 
 use super::wire::{Credits, HEADER_LEN, Kind, read_header};
-use super::{FirstSend, Protocol};
+use super::{FirstSend, Phase, Protocol};
 use crate::error::{Error, ErrorKind};
 use crate::memory::RemoteSlice;
+
+/// What a message says about a loan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LoanNote {
+    /// The peer lends this.
+    Lent(RemoteSlice),
+    /// The peer is done with this one of ours.
+    Settled(RemoteSlice),
+}
 
 /// What to do with a receive that has been filled.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
     /// Its first `len` bytes are for the program.
-    Message { len: usize, loan: Option<RemoteSlice>, settled: Option<RemoteSlice> },
+    Message { len: usize, note: Option<LoanNote> },
     /// It was for the protocol: post it again.
     Control,
     /// The peer has broken the protocol: drop it.
@@ -20,7 +29,26 @@ pub(crate) enum Arrival {
 
 impl Protocol {
     /// A send with this immediate data and these bytes has arrived.
+    #[inline(always)]
     pub(crate) fn arrived(&mut self, header: Option<u32>, bytes: &[u8]) -> Arrival {
+        if let Some(arrival) = self.usual_message(header, bytes.len()) {
+            return arrival;
+        }
+        self.any_arrival(header, bytes)
+    }
+
+    /// A short way for nearly all arrivals: a proper message of version 1, without a loan, on an open connection.
+    /// With `None` it has changed nothing.
+    #[inline(always)]
+    fn usual_message(&mut self, header: Option<u32>, len: usize) -> Option<Arrival> {
+        let (Kind::Message, count) = read_header(header?)? else { return None };
+        let is_usual = matches!(self.phase, Phase::Open) && !self.settings.iwarp && !self.peer_finished;
+        let credits = self.credits.as_mut().filter(|_| is_usual && len <= self.settings.message_size)?;
+        credits.received(Kind::Message, count).ok().map(|()| Arrival::Message { len, note: None })
+    }
+
+    #[inline(never)]
+    fn any_arrival(&mut self, header: Option<u32>, bytes: &[u8]) -> Arrival {
         let is_first = mem::replace(&mut self.first_send, FirstSend::Past) == FirstSend::Awaited;
         // Data can overtake the connection manager's word.
         self.established();
@@ -38,7 +66,7 @@ impl Protocol {
         let Some(credits) = &mut self.credits else {
             self.free_receives -= 1;
             self.ran_out = self.settings.iwarp && self.free_receives <= 0;
-            return Ok(Arrival::Message { len: bytes.len(), loan: None, settled: None });
+            return Ok(Arrival::Message { len: bytes.len(), note: None });
         };
         let (bytes, header) = match bytes.split_last_chunk::<HEADER_LEN>() {
             Some((payload, &header)) if self.settings.iwarp => (payload, Some(u32::from_be_bytes(header))),
@@ -61,34 +89,37 @@ impl Protocol {
             Kind::Message => (bytes.len(), None),
             Kind::Lending | Kind::Settling => {
                 let len = bytes.len().saturating_sub(RemoteSlice::ENCODED_LEN);
-                (
-                    len,
-                    Some(RemoteSlice::from_bytes(&bytes[len..]).map_err(|_| "it described a loan wrongly")?),
-                )
+                let remote =
+                    RemoteSlice::from_bytes(&bytes[len..]).map_err(|_| "it described a loan wrongly")?;
+                (len, Some(remote))
             }
         };
         if len > self.settings.message_size {
             return Err("it sent a message that is too long");
         }
-        Ok(match kind {
-            Kind::Lending => Arrival::Message { len, loan: remote, settled: None },
-            _ => Arrival::Message { len, loan: None, settled: remote.map(|part| self.loans.settle(part)) },
-        })
+        let note = remote.map(|remote| match kind {
+            Kind::Lending => LoanNote::Lent(remote),
+            _ => LoanNote::Settled(self.loans.settle(remote)),
+        });
+        Ok(Arrival::Message { len, note })
     }
 
     /// Whether the peer can send a message that finds no receive, and so end the connection.
+    #[inline]
     pub(crate) fn can_overrun(&self) -> bool {
         self.settings.iwarp && self.is_plain()
     }
 
     /// The program took a message, and a receive was posted in its place. If the peer [can
     /// overrun](Self::can_overrun) us, every message that came before that receive was posted has been handed in.
+    #[inline]
     pub(crate) fn taken(&mut self) {
         self.free_receives += isize::from(self.is_plain());
         self.credits.iter_mut().for_each(Credits::freed);
     }
 
     /// Whether enough receives are free for a message that only says so.
+    #[inline]
     pub(crate) fn credits_are_due(&self) -> bool {
         self.credits.as_ref().is_some_and(Credits::are_due) && !self.peer_finished
     }

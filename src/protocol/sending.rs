@@ -58,6 +58,7 @@ impl Protocol {
     /// What keeps `work` waiting. With `None`, it either starts or gets the [refusal](Self::refusal).
     ///
     /// The caller starts work in the order in which it came, passing only what [lacks](Self::is_short) something.
+    #[inline]
     pub(crate) fn obstacle(&self, work: Work) -> Option<&'static str> {
         // A loan is two requests, and the rest may use its second slot.
         let depth = self.settings.send_depth + usize::from(work != Work::Loan);
@@ -78,6 +79,7 @@ impl Protocol {
     }
 
     /// What `work` lacks, apart from its place in the send queue.
+    #[inline]
     fn shortage(&self, work: Work) -> Option<&'static str> {
         let parked = self.loans.parked();
         match work {
@@ -90,11 +92,13 @@ impl Protocol {
         }
     }
 
+    #[inline]
     fn refuses(&self, work: Work) -> bool {
         self.is_over() || self.shutdown != Shutdown::Open && matches!(work, Work::Message | Work::Loan)
     }
 
     /// Why `work` will never start, if that is so.
+    #[inline]
     pub(crate) fn refusal(&self, work: Work, operation: &'static str) -> Option<Error> {
         let error = || self.over(operation).unwrap_or_else(|| closed("this end").with_operation(operation));
         self.refuses(work).then(error)
@@ -123,6 +127,16 @@ impl Protocol {
         }
     }
 
+    /// Whether anything is owed or due, be there room for it or not.
+    #[inline]
+    pub(super) fn may_have_request(&self) -> bool {
+        self.credits_are_due()
+            || self.flight.probe_due
+            || self.loans.next_to_end().is_some()
+            || self.first_send == FirstSend::Due
+            || self.shutdown != Shutdown::Open
+    }
+
     /// A probe waits for no turn: it is never due while a read is in flight.
     pub(super) fn next_request(&self, next: Option<Work>) -> Option<Action> {
         let owed = self.owed().filter(|_| self.has_turn(false, next == Some(Work::Read)));
@@ -130,17 +144,20 @@ impl Protocol {
     }
 
     /// The header of a message of this kind; none in plain mode.
+    #[inline]
     pub(crate) fn header(&self, kind: Kind) -> Option<u32> {
         self.credits.as_ref().map(|credits| credits.header(kind))
     }
 
     /// Whether a write or a message needs a fence. On either, the peer may change memory that an earlier read is still
     /// fetching.
+    #[inline]
     pub(crate) fn needs_fence(&self) -> bool {
         self.flight.reads > 0
     }
 
     /// A request of `len` bytes, other than a message, was posted.
+    #[inline]
     pub(crate) fn posted(&mut self, request: Request, len: usize) {
         let (flight, is_read) = (&mut self.flight, request == Request::Read);
         flight.longest = if flight.posted == flight.completed { len } else { flight.longest.max(len) };
@@ -152,6 +169,7 @@ impl Protocol {
     }
 
     /// A message of `len` bytes was posted, with its [`header`](Self::header).
+    #[inline]
     pub(crate) fn sent(&mut self, kind: Kind, len: usize) {
         self.credits.iter_mut().for_each(|credits| credits.sent(kind));
         self.first_send = FirstSend::Past;
@@ -175,6 +193,7 @@ impl Protocol {
     }
 
     /// The oldest request has ended, well or badly.
+    #[inline]
     pub(crate) fn completed(&mut self, request: Request) {
         let flight = &mut self.flight;
         flight.completed += 1;

@@ -113,6 +113,7 @@ pub(crate) fn header(kind: Kind, credits: usize) -> u32 {
     (kind as u32) << 24 | credits as u32
 }
 
+#[inline]
 pub(crate) fn read_header(word: u32) -> Option<(Kind, usize)> {
     let kinds = [Kind::Message, Kind::Lending, Kind::Settling, Kind::Credits, Kind::End];
     Some((kinds.into_iter().find(|&kind| kind as u32 == word >> 24)?, (word & 0xff_ffff) as usize))
@@ -124,15 +125,16 @@ pub(crate) struct Credits {
     /// The peer's depth, and how much of it we may use.
     peer_depth: usize,
     held: usize,
-    /// Our depth, how much of it the peer may use, and how much is free again without its knowing.
-    depth: usize,
+    /// Half of our depth, rounded up.
+    half_depth: usize,
+    /// How much of our depth the peer may use, and how much is free again without its knowing.
     granted: usize,
     owed: usize,
 }
 
 impl Credits {
     pub(crate) fn new(depth: usize, peer_depth: usize) -> Self {
-        Self { peer_depth, held: peer_depth, depth, granted: depth, owed: 0 }
+        Self { peer_depth, held: peer_depth, half_depth: depth.div_ceil(2), granted: depth, owed: 0 }
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -148,19 +150,21 @@ impl Credits {
         header(kind, self.owed)
     }
 
+    #[inline]
     pub(crate) fn sent(&mut self, kind: Kind) {
         self.held -= usize::from(!matches!(kind, Kind::Credits | Kind::End));
         self.granted += std::mem::take(&mut self.owed);
     }
 
-    /// Counts a send from the peer, or says what is wrong with it.
+    /// Counts a send from the peer, or else changes nothing and says what is wrong with it.
+    #[inline]
     pub(crate) fn received(&mut self, kind: Kind, credits: usize) -> Result<(), &'static str> {
         if credits > self.peer_depth - self.held {
             return Err("it returned more credits than it was owed");
         }
-        self.held += credits;
         let used = usize::from(!matches!(kind, Kind::Credits | Kind::End));
         self.granted = self.granted.checked_sub(used).ok_or("it sent a message without a credit")?;
+        self.held += credits;
         Ok(())
     }
 
@@ -175,7 +179,7 @@ impl Credits {
 
     /// Whether enough is owed for a send of its own.
     pub(crate) fn are_due(&self) -> bool {
-        self.owed >= self.depth.div_ceil(2)
+        self.owed >= self.half_depth
     }
 }
 

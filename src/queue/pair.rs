@@ -129,7 +129,19 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 
     /// The results that the program has not taken, those of dropped batches included.
     pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
-        iter::from_fn(|| self.send.inner.ring.take_done().or_else(|| self.receive.inner.ring.take_done()))
+        iter::from_fn(|| self.take_send().or_else(|| self.take_receive()))
+    }
+
+    /// The first of those from the send queue.
+    #[inline]
+    pub(crate) fn take_send(&mut self) -> Option<Done> {
+        self.send.inner.ring.take_done()
+    }
+
+    /// The first of those from the receive queue.
+    #[inline]
+    pub(crate) fn take_receive(&mut self) -> Option<Done> {
+        self.receive.inner.ring.take_done()
     }
 
     /// How many more receives it takes now.

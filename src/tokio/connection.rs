@@ -11,10 +11,6 @@ use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 use crate::net::{self, Loan, Options, Received, common_methods};
 
-fn unlimited() -> Timeout {
-    Timeout::new(Duration::MAX)
-}
-
 /// A reliable connection to one peer: the async [`net::Connection`], whose methods of the same names
 /// say more.
 ///
@@ -73,7 +69,7 @@ impl Connection {
     /// # Errors
     /// If it is too long, or the connection is over. The buffer comes back.
     pub async fn send(&self, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.send(unlimited(), buffer).await
+        self.link.send(Timeout::NONE, buffer).await
     }
 
     /// Sends a copy of `bytes`. It waits only if the peer has no room.
@@ -82,7 +78,7 @@ impl Connection {
     /// If they are too long, or the connection is over.
     pub async fn send_bytes(&self, bytes: &[u8]) -> Result<()> {
         tokio::task::coop::consume_budget().await;
-        self.link.send_copy(unlimited(), bytes, None).await
+        self.link.send_copy(Timeout::NONE, bytes).await
     }
 
     /// The next message. Of several tasks that wait, one gets it.
@@ -91,7 +87,7 @@ impl Connection {
     /// If the connection is over and every message has been taken.
     pub async fn receive(&self) -> Result<Received> {
         tokio::task::coop::consume_budget().await;
-        self.link.receive(unlimited()).await
+        self.link.receive(Timeout::NONE).await
     }
 
     /// Writes `buffer` to the start of `target`, and gives it back once the bytes are there.
@@ -99,7 +95,7 @@ impl Connection {
     /// # Errors
     /// If the peer refuses the key, or the connection is over. The buffer comes back.
     pub async fn write(&self, buffer: Buffer, target: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.write(unlimited(), buffer, target).await
+        self.link.write(Timeout::NONE, buffer, target).await
     }
 
     /// As [`write`](Self::write), from memory that other connections can send at the same time.
@@ -107,7 +103,7 @@ impl Connection {
     /// # Errors
     /// Those of `write`.
     pub async fn write_frozen(&self, source: FrozenRange<'_>, target: RemoteSlice) -> Result<()> {
-        self.link.write_frozen(unlimited(), source, target).await
+        self.link.write_frozen(Timeout::NONE, source, target).await
     }
 
     /// Reads all of `source` into `buffer`.
@@ -115,7 +111,7 @@ impl Connection {
     /// # Errors
     /// Those of [`write`](Self::write).
     pub async fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.read(unlimited(), buffer, source).await
+        self.link.read(Timeout::NONE, buffer, source).await
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, with `message`.
@@ -128,7 +124,7 @@ impl Connection {
         access: A,
         message: &[u8],
     ) -> Result<Loan, Rejected<Buffer>> {
-        self.link.lend(unlimited(), buffer, access, message).await
+        self.link.lend(Timeout::NONE, buffer, access, message).await
     }
 
     /// Sends `message`, and with it the word that this end is done with the peer's `loan`.
@@ -136,7 +132,7 @@ impl Connection {
     /// # Errors
     /// Those of [`send_bytes`](Self::send_bytes).
     pub async fn settle(&self, loan: RemoteSlice, message: &[u8]) -> Result<()> {
-        self.link.send_copy(unlimited(), message, Some(loan)).await
+        self.link.settle(Timeout::NONE, loan, message).await
     }
 
     /// Waits until the peer has settled `loan`, and gives its buffer back.
@@ -144,7 +140,7 @@ impl Connection {
     /// # Errors
     /// If the connection ends first. The buffer comes back.
     pub async fn reclaim(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.reclaim(unlimited(), loan, false).await
+        self.link.reclaim(Timeout::NONE, loan, false).await
     }
 
     /// Ends `loan` without the peer's word. If the peer uses it afterwards, the connection breaks.
@@ -152,12 +148,12 @@ impl Connection {
     /// # Errors
     /// If the adapter refuses to let go of the memory.
     pub async fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.reclaim(unlimited(), loan, true).await
+        self.link.reclaim(Timeout::NONE, loan, true).await
     }
 
     /// Waits until the connection is over or the peer has closed its end, and says why.
     pub async fn closed(&self) -> Error {
-        self.link.until(unlimited(), "", Line::End, Engine::closed).await.unwrap_or_else(|error| error)
+        self.link.until(Timeout::NONE, "", Line::End, Engine::closed).await.unwrap_or_else(|error| error)
     }
 
     /// Uses the connection as a stream of bytes from now on.
@@ -175,7 +171,7 @@ impl Connection {
     /// # Errors
     /// Those of [`net::Connection::close`].
     pub async fn close(&self) -> Result<()> {
-        match tokio::time::timeout(self.link.linger, self.link.close(unlimited())).await {
+        match tokio::time::timeout(self.link.linger, self.link.close(Timeout::NONE)).await {
             Ok(outcome) => outcome,
             Err(_) => self.link.close(Timeout::new(Duration::ZERO)).await,
         }

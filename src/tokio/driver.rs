@@ -16,7 +16,6 @@ use crate::completion::CompletionChannel;
 use crate::connection::{Engine, Timeout};
 use crate::error::Result;
 use crate::net;
-use crate::support::Deadline;
 
 /// The longest single sleep, which keeps the timer's arithmetic in range.
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -44,7 +43,7 @@ impl Driver {
         self.drive(async { drop((&mut dropped).await) }).await;
         let _ = time::timeout(
             link.linger.min(LONGEST),
-            self.drive(async { drop(link.close(Timeout::new(Duration::MAX)).await) }),
+            self.drive(async { drop(link.close(Timeout::NONE).await) }),
         )
         .await;
         link.abort();
@@ -54,21 +53,21 @@ impl Driver {
     async fn drive(&self, goal: impl Future<Output = ()>) {
         let link = self.connection.link();
         let (mut goal, mut timer) = (pin!(goal), pin!(time::sleep(Duration::ZERO)));
-        let (mut activity, mut spin) = (0, Deadline::after(Duration::ZERO));
+        let (mut activity, mut spin_end) = (0, Some(std::time::Instant::now()));
         loop {
             let step = future::poll_fn(|context| {
                 if goal.as_mut().poll(context).is_ready() {
                     return Poll::Ready(None);
                 }
                 let mut engine = link.engine();
-                engine.drive();
+                let now = engine.drive();
                 if engine.activity != activity {
-                    (activity, spin) = (engine.activity, Deadline::after(link.spin));
+                    (activity, spin_end) = (engine.activity, now.checked_add(link.spin));
                 }
                 if engine.is_over() {
                     return Poll::Ready(None);
                 }
-                if !spin.passed() {
+                if spin_end.is_none_or(|end| now < end) {
                     return Poll::Ready(Some(true));
                 }
                 self.poll_sources(context, &mut engine, timer.as_mut()).map(|()| Some(false))
@@ -101,12 +100,13 @@ impl Driver {
         }
         engine.arm(notifier, context.waker());
         // What completed before the queue was armed causes no notification.
-        let (activity, due) = (engine.activity, engine.drive());
+        let activity = engine.activity;
+        engine.drive();
         if engine.activity != activity || engine.is_over() {
             return Poll::Ready(());
         }
         engine.set_driver(context.waker());
-        timer.as_mut().reset(Instant::now() + due.min(LONGEST));
+        timer.as_mut().reset(Instant::now() + engine.next_timer().left().min(LONGEST));
         timer.poll(context)
     }
 }
