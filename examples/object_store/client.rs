@@ -3,7 +3,7 @@
 //! Tasks can share it, and every future can be dropped: the library parks a lent buffer until the
 //! server has settled it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -159,7 +159,7 @@ async fn pipeline<F: Future<Output = Result<()>>>(count: u32, chunk: impl Fn(u32
 }
 
 /// Who waits for which reply.
-type Waiting = Mutex<HashMap<u64, oneshot::Sender<Reply>>>;
+type Waiting = Mutex<BTreeMap<u64, oneshot::Sender<Reply>>>;
 
 /// One connection. It has a domain of its own, so no other peer could use its keys.
 pub struct Session {
@@ -263,10 +263,9 @@ impl Session {
         }
     }
 
-    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+    fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
         timeout(self.patience, request)
-            .await
-            .map_err(|_| timed_out("the server did not answer", self.patience))?
+            .unwrap_or_else(|_| Err(timed_out("the server did not answer", self.patience)))
     }
 }
 
@@ -278,7 +277,9 @@ async fn read_replies(connection: Connection, waiting: Arc<Waiting>) -> Result<(
         match decoded {
             Ok((id, reply)) => drop(waiting.remove(&id).map(|sender| sender.send(reply))),
             Err(error) => {
-                waiting.drain().for_each(|(_, sender)| drop(sender.send(Reply::Failed(error.to_string()))))
+                while let Some((_, sender)) = waiting.pop_first() {
+                    drop(sender.send(Reply::Failed(error.to_string())));
+                }
             }
         }
     }

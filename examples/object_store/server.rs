@@ -3,12 +3,12 @@
 //! A pool buffer is held only while the disk or an adapter works on it, never while a client's
 //! program has to act. That is why a stalled client cannot keep one.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use safe_rdma::net::Incoming;
 use safe_rdma::tokio::{Connection, Listener};
 use safe_rdma::{Buffer, BufferPool, ErrorKind, MemoryOptions, ProtectionDomain, Rejected, RemoteSlice};
@@ -127,7 +127,7 @@ struct Session {
     pool: BufferPool,
     store: Arc<Store>,
     patience: Duration,
-    open: Mutex<HashMap<u64, Handle>>,
+    open: Mutex<BTreeMap<u64, Handle>>,
 }
 
 impl Session {
@@ -142,7 +142,7 @@ impl Session {
                     Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
                     message => message?,
                 },
-                () = sleep(self.patience), if tasks.is_empty() => return Ok(()),
+                () = async { sleep(self.patience).await }, if tasks.is_empty() => return Ok(()),
             };
             let ((id, request), loan) = (wire::decode(&message)?, message.loan());
             drop(message);
@@ -150,7 +150,8 @@ impl Session {
             if matches!(request, Request::Open { .. } | Request::Create { .. } | Request::Close { .. }) {
                 Arc::clone(&self).answer(id, request, loan).await?;
             } else {
-                tasks.spawn(Arc::clone(&self).answer(id, request, loan));
+                // Boxed, since spawning copies the future many times.
+                tasks.spawn(Box::pin(Arc::clone(&self).answer(id, request, loan)));
             }
         }
     }
@@ -185,7 +186,16 @@ impl Session {
                 let Some(Handle::Reading(object)) = self.open().get(&handle).cloned() else {
                     return Err("the handle is not open for reading".into());
                 };
-                self.fill(loan?, move |room| object.read(index, room)).await
+                let (loan, mut buffer) = (loan?, self.pool.acquire().await);
+                buffer.set_len(CHUNK)?;
+                // Going to another thread and back takes longer than copying a chunk from the page cache.
+                let ((len, checksum), mut buffer) = match object.read_cached(index, &mut buffer) {
+                    Some(chunk) => (chunk, buffer),
+                    None => disk(move || Ok((object.read(index, &mut buffer)?, buffer))).await?,
+                };
+                // What lies beyond is left from another client.
+                buffer.truncate(len);
+                self.fill(loan, buffer, checksum).await
             }
             Request::Create { name, size } => {
                 let upload = disk(move || store.create(name, size)).await?;
@@ -211,7 +221,9 @@ impl Session {
             }
             Request::List { after } => {
                 let page = disk(move || wire::encode(&store.list(&after)?)).await?;
-                self.fill(loan?, move |mut room| Ok((room.write(&page)?, crc32fast::hash(&page)))).await
+                let (loan, mut buffer) = (loan?, self.pool.acquire().await);
+                buffer.extend_from_slice(&page)?;
+                self.fill(loan, buffer, crc32fast::hash(&page)).await
             }
             Request::Delete { name } => disk(move || store.delete(&name)).await.map(|()| Reply::Done),
             Request::Status => {
@@ -221,25 +233,17 @@ impl Session {
         }
     }
 
-    /// Has `produce` put bytes in a pool buffer, and writes them from there to the client's memory.
-    async fn fill(
-        &self,
-        loan: RemoteSlice,
-        produce: impl FnOnce(&mut [u8]) -> Result<(usize, u32)> + Send + 'static,
-    ) -> Result<Reply> {
-        let mut buffer = self.pool.acquire().await;
-        buffer.set_len(CHUNK)?;
-        let ((len, checksum), mut buffer) = disk(move || Ok((produce(&mut buffer)?, buffer))).await?;
+    /// Writes `buffer` to the client's memory.
+    async fn fill(&self, loan: RemoteSlice, buffer: Buffer, checksum: u32) -> Result<Reply> {
+        let len = buffer.len();
         if len > loan.len() {
             return Err(format!("the loan is too small for {len} bytes").into());
         }
-        // What lies beyond is left from another client.
-        buffer.truncate(len);
         transfer(self.connection.write(buffer, loan)).await?;
         Ok(Reply::Filled { len, checksum })
     }
 
-    fn open(&self) -> MutexGuard<'_, HashMap<u64, Handle>> {
+    fn open(&self) -> MutexGuard<'_, BTreeMap<u64, Handle>> {
         self.open.lock().expect("no holder panics")
     }
 
@@ -259,6 +263,8 @@ async fn disk<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'stat
 
 /// Waits for an RDMA read or write. It holds a shared buffer and needs only the client's adapter, so
 /// it gets little time.
-async fn transfer(request: impl Future<Output = Result<Buffer, Rejected<Buffer>>>) -> Result<Buffer> {
-    Ok(timeout(Duration::from_secs(5), request).await?.map_err(safe_rdma::Error::from)?)
+fn transfer(
+    request: impl Future<Output = Result<Buffer, Rejected<Buffer>>>,
+) -> impl Future<Output = Result<Buffer>> {
+    timeout(Duration::from_secs(5), request).map(|outcome| Ok(outcome?.map_err(safe_rdma::Error::from)?))
 }

@@ -1,16 +1,17 @@
-//! Objects as files. Nothing here knows of RDMA, and every call blocks.
+//! Objects as files. Nothing here knows of RDMA, and every call but [`Object::read_cached`] blocks.
 //!
 //! A file holds the data, then a CRC-32 for each chunk, then the [`trailer`]. Once it is in
 //! `objects/` it never changes, so whoever has it open sees one version.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSliceMut};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{FlockOperation, flock};
+use rustix::io::{ReadWriteFlags, preadv2};
 use tempfile::NamedTempFile;
 
 use crate::common::{Failure, Result};
@@ -126,6 +127,18 @@ impl Object {
         self.file.read_exact_at(&mut room[..len], offset)?;
         self.file.read_exact_at(&mut checksum, checksum_at(self.size, index))?;
         Ok((len, u32::from_be_bytes(checksum)))
+    }
+
+    /// The same without waiting for the disk. `None` if the page cache lacks some of it, if the file system
+    /// cannot tell, or on any error, which `read` then reports.
+    pub fn read_cached(&self, index: u32, room: &mut [u8]) -> Option<(usize, u32)> {
+        let ((offset, len), mut checksum) = (wire::span(self.size, index).ok()?, [0; 4]);
+        let read = |room: &mut [u8], offset| {
+            preadv2(&self.file, &mut [IoSliceMut::new(room)], offset, ReadWriteFlags::NOWAIT)
+                == Ok(room.len())
+        };
+        let is_whole = read(&mut checksum, checksum_at(self.size, index)) && read(&mut room[..len], offset);
+        is_whole.then(|| (len, u32::from_be_bytes(checksum)))
     }
 }
 

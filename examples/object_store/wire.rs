@@ -62,7 +62,9 @@ pub fn options() -> Options {
 }
 
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(postcard::to_extend(value, vec![VERSION]).map_err(|error| error.to_string())?)
+    let mut bytes = Vec::with_capacity(64);
+    bytes.push(VERSION);
+    Ok(postcard::to_extend(value, bytes).map_err(|error| error.to_string())?)
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

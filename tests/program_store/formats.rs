@@ -1,6 +1,9 @@
 //! The bytes on the wire and on the disk.
 
 use std::fs;
+use std::io::IoSliceMut;
+
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::fixture::workspace;
 use crate::store::Store;
@@ -102,4 +105,24 @@ fn version_1_of_a_file_and_any_damage_to_it() {
     }
     intact(&[&FILE[..FILE.len() - 1], &[2]].concat());
     assert_eq!(store.open("a").err().unwrap().to_string(), "its file has version 2, and this server reads 1");
+}
+
+#[test]
+fn a_read_from_the_cache_gives_the_whole_chunk_or_nothing() {
+    let home = workspace();
+    let (store, data) = (Store::new(home.path()).unwrap(), vec![7; 3 << 12]);
+    let (upload, checksum) = (store.create("a".into(), data.len() as u64).unwrap(), crc32fast::hash(&data));
+    upload.write(0, &data, checksum).unwrap();
+    store.commit(upload).unwrap();
+    let (object, mut room) = (store.open("a").unwrap(), vec![0; data.len()]);
+
+    // Some file systems, such as tmpfs, do not take the flag.
+    let file = fs::File::options().read(true).write(true).open(home.path().join("objects/61")).unwrap();
+    let is_taken = preadv2(&file, &mut [IoSliceMut::new(&mut [0])], 0, ReadWriteFlags::NOWAIT).is_ok();
+    assert_eq!(object.read_cached(0, &mut room), is_taken.then_some((data.len(), checksum)));
+    assert_eq!(room == data, is_taken);
+    assert_eq!(object.read_cached(1, &mut room), None);
+    file.set_len(data.len() as u64 + 3).unwrap();
+    assert_eq!(object.read_cached(0, &mut room), None);
+    assert!(object.read(0, &mut room).is_err());
 }
