@@ -136,11 +136,13 @@ impl Host {
     }
 
     /// Whether the kernel can pin a GPU's memory by its address, through NVIDIA's module.
+    #[cfg(feature = "api")]
     pub(crate) fn has_peer_memory(&self) -> bool {
         PEER_MEMORY_MODULES.iter().any(|module| self.tree.exists(format!("sys/module/{module}")))
     }
 
     /// The size of the huge pages that `vm.nr_hugepages` reserves, in bytes.
+    #[cfg(feature = "api")]
     pub(crate) fn default_huge_page(&self) -> Option<u64> {
         let table = self.tree.table("proc/meminfo");
         let line = table.lines().find_map(|line| line.strip_prefix("Hugepagesize:"))?;
