@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEPTH = 128, POLLED_AT_ONCE = 16, TARGET_OFFSET = 4096 };
 
@@ -44,8 +45,18 @@ static void connect_to_self(struct ibv_qp *qp)
 // Writes go from the start of `mr` to TARGET_OFFSET in it.
 struct loopback { struct ibv_qp *qp; struct ibv_cq *cq; struct ibv_mr *mr; };
 
-// With `extended`, the queue pair has the ibv_wr_* calls.
-static struct loopback open_loopback(int extended)
+// A domain whose queue pairs the provider does not lock.
+static struct ibv_pd *with_thread_domain(struct ibv_pd *pd)
+{
+	struct ibv_td *td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0});
+	CHECK(td);
+	struct ibv_pd *parent = ibv_alloc_parent_domain(pd->context, &(struct ibv_parent_domain_init_attr){pd, td});
+	CHECK(parent);
+	return parent;
+}
+
+// With `extended`, the queue pair has the ibv_wr_* calls. With `unlocked`, it has a thread domain.
+static struct loopback open_loopback(int extended, int unlocked)
 {
 	static char memory[2 * TARGET_OFFSET] = "ok";
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -57,7 +68,8 @@ static struct loopback open_loopback(int extended)
 	CHECK(pd && cq);
 	struct ibv_mr *mr = ibv_reg_mr(pd, memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 	struct ibv_qp *qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
-		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, 1, 1, 1}, .pd = pd,
+		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, 1, 1, 1},
+		.pd = unlocked ? with_thread_domain(pd) : pd,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE});
 	CHECK(mr && qp);

@@ -20,12 +20,10 @@ pub const COLUMNS: [Column; 3] = [
 pub enum Program {
     /// One of `loops::Work`, on one of `loops::Path`. Only these are recorded.
     Loop(&'static str, &'static str),
-    /// `write_baseline.c`, with `ibv_wr_*`.
-    Extended,
-    /// `write_baseline.c`, with `ibv_post_send`.
-    Classic,
+    /// `write_baseline.c`, with these last arguments.
+    VerbsInC(&'static [&'static str]),
     /// `direct_baseline.c`.
-    Direct,
+    RingsInC,
     /// Our example `write_bw`.
     WriteBw,
     /// perftest's `ib_write_bw`.
@@ -51,7 +49,10 @@ const fn only(columns: &'static [usize], row: Row) -> Row {
 }
 
 pub const ON_LIBMLX5: &[Row] = &[
-    row("C on the bare rings", Rings, Program::Direct),
+    row("Direct, frozen source", Rings, Program::Loop("frozen", "direct")),
+    only(&[2], row("Direct, frozen source in a `Batch`", Rings, Program::Loop("frozen-batch", "direct"))),
+    row("Direct, owned buffers", Rings, Program::Loop("owned", "direct")),
+    row("C on the bare rings", Rings, Program::RingsInC),
     row("Through libmlx5, frozen source", Libmlx5, Program::Loop("frozen", "extended")),
     only(
         &[2],
@@ -62,7 +63,9 @@ pub const ON_LIBMLX5: &[Row] = &[
         ),
     ),
     row("Through libmlx5, owned buffers", Libmlx5, Program::Loop("owned", "extended")),
-    row("C on libibverbs", Libmlx5, Program::Extended),
+    row("C on libibverbs", Libmlx5, Program::VerbsInC(&["wr"])),
+    row("C on libibverbs, with a thread domain", Libmlx5, Program::VerbsInC(&["td"])),
+    row("`write_bw --direct`", Rings, Program::WriteBw),
     row("`write_bw`", Libmlx5, Program::WriteBw),
     row("perftest's `ib_write_bw`", Libmlx5, Program::Perftest),
 ];
@@ -70,9 +73,9 @@ pub const ON_LIBMLX5: &[Row] = &[
 pub const ON_NULL_DEVICE: &[Row] = &[
     row("`ibv_wr_*`, frozen source", Null, Program::Loop("frozen", "extended")),
     row("`ibv_wr_*`, owned buffers", Null, Program::Loop("owned", "extended")),
-    row("C with `ibv_wr_*`", Null, Program::Extended),
+    row("C with `ibv_wr_*`", Null, Program::VerbsInC(&["wr"])),
     row("`ibv_post_send`, frozen source", Null, Program::Loop("frozen", "classic")),
-    row("C with `ibv_post_send`", Null, Program::Classic),
+    row("C with `ibv_post_send`", Null, Program::VerbsInC(&[])),
     only(&[1], row("1,000 queue pairs, found by key", Null, Program::Loop("thousand-pairs", "extended"))),
     only(&[1], row("One queue pair, found by key", Null, Program::Loop("one-pair", "extended"))),
 ];

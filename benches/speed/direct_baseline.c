@@ -11,7 +11,7 @@ int main(int argc, char **argv)
 	CHECK(argc == 4);
 	const struct shape shape = read_shape(argv);
 	const uint64_t total = shape.total, signal_every = shape.signal_every, list = shape.list;
-	const struct loopback loopback = open_loopback(0);
+	const struct loopback loopback = open_loopback(0, 0);
 	struct ibv_qp *qp = loopback.qp;
 	const char *memory = loopback.mr->addr;
 

@@ -27,9 +27,8 @@ pub fn count(meter: &Meter, row: Row, column: Column) -> Result<f64> {
     };
     match row.program {
         Program::Loop(work, path) => loop_of(&current_exe()?, &["loop", work, path], &[]),
-        Program::Extended => loop_of(&meter.compile("write_baseline", &["-libverbs"])?, &[], &["wr"]),
-        Program::Classic => loop_of(&meter.compile("write_baseline", &["-libverbs"])?, &[], &[]),
-        Program::Direct => loop_of(&meter.compile("direct_baseline", &["-libverbs", "-lmlx5"])?, &[], &[]),
+        Program::VerbsInC(last) => loop_of(&meter.compile("write_baseline", &["-libverbs"])?, &[], last),
+        Program::RingsInC => loop_of(&meter.compile("direct_baseline", &["-libverbs", "-lmlx5"])?, &[], &[]),
         Program::WriteBw => instructions_for_each(WRITES, |writes| {
             let mut command = meter.counted(row.device, &built()?.join("examples/write_bw"));
             command

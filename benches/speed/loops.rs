@@ -20,6 +20,7 @@ pub struct Shape {
 pub enum Path {
     Extended,
     Classic,
+    Direct,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -39,6 +40,7 @@ impl Work {
         let path = match path {
             Path::Extended => PostingPath::Extended,
             Path::Classic => PostingPath::Classic,
+            Path::Direct => PostingPath::Direct,
         };
         let domain = &Arc::new(ProtectionDomain::new(Context::open_default()?)?);
         let (one, source) = (|| Loopback::new(domain, path, 1, DEPTH), two_bytes(domain)?);
@@ -65,7 +67,8 @@ struct Loopback {
 
 impl Loopback {
     fn new(domain: &Domain, path: PostingPath, pairs: u32, depth: usize) -> Result<Self> {
-        let queue = Arc::new(CompletionQueue::new(domain.context().clone(), pairs as usize * (depth + 1))?);
+        let queue = CompletionQueue::builder(domain.context().clone(), pairs as usize * (depth + 1));
+        let queue = Arc::new(queue.direct(path == PostingPath::Direct).build()?);
         let pair = |key| {
             let builder = QueuePair::builder(domain).completion_queue(&queue).posting_path(path).key(key);
             let pair = builder.send_depth(depth).receive_depth(0).build()?;
