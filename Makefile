@@ -48,9 +48,9 @@ test-all: setup
 test-sim:
 	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections
 	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband $(TEST) --test verbs --test connections
-	SAFE_RDMA_TEST_FABRIC=sim-broadcom $(TEST) --test verbs
+	SAFE_RDMA_TEST_FABRIC=sim-broadcom $(TEST) --test verbs --test connections
 	SAFE_RDMA_TEST_FABRIC=sim-omni-path $(TEST) --test verbs
-	SAFE_RDMA_TEST_FABRIC=sim-iwarp $(TEST) --test verbs
+	SAFE_RDMA_TEST_FABRIC=sim-iwarp $(TEST) --test verbs --test connections
 	for profile in connectx connectx-infiniband connectx-infiniband-vf broadcom iwarp omni-path; do \
 		SAFE_RDMA_TEST_FABRIC=sim-$$profile $(TEST) --test program_store || exit; \
 	done

@@ -9,7 +9,7 @@ use std::env;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 
-use safe_rdma::{Context, Device, Features, GidEntry, GidType, LinkLayer, Port, PostingPath, QueuePair};
+use safe_rdma::{Context, Features, GidEntry, GidType, LinkLayer, Port, PostingPath, QueuePair};
 
 use super::{Domain, connectx, domain, guest, is_alone};
 
@@ -284,8 +284,7 @@ pub fn far() -> &'static Node {
 
 /// Tests of what iWARP cannot do are in a module called `not_iwarp`.
 pub fn is_iwarp() -> bool {
-    static IWARP: LazyLock<bool> = LazyLock::new(|| Device::find(&near().device).unwrap().is_iwarp());
-    *IWARP
+    fabric().iwarp
 }
 
 /// A new domain on the near adapter, and one on the far.

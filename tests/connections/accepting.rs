@@ -8,7 +8,6 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::net::{Connection, Incoming, Listener, Options};
 use safe_rdma::{BufferPool, CompletionQueue, Error, ProtectionDomain};
 
-use crate::cm::on_iwarp;
 use crate::support::*;
 
 fn refusal(server: &Options, client: &Options, refuse: impl FnOnce(Incoming)) -> Error {
@@ -101,7 +100,7 @@ fn another_thread_accepts_on_its_own_domain_and_completion_queue() {
         let first = first.with_options(own.clone()).accept().unwrap();
         let second = taken.recv().unwrap().with_options(own).accept().unwrap();
         // On iWARP each request may have a read behind it.
-        let sends = (64 + 5) * if on_iwarp() { 2 } else { 1 };
+        let sends = (64 + 5) * if is_iwarp() { 2 } else { 1 };
         assert!(free - queue.unreserved() <= 2 * (sends + 16 + 4) && queue.unreserved() < free);
         for server in [second, first] {
             assert_eq!(server.receive().unwrap()[..], server.peer_addr().port().to_be_bytes());

@@ -9,7 +9,7 @@ use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::CmId;
 use safe_rdma::net::{Connection, Listener};
 
-use crate::cm::{SOONER_THAN_SIW, on_iwarp, on_soft_iwarp};
+use crate::cm::{SOONER_THAN_SIW, on_soft_iwarp};
 use crate::support::*;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -94,7 +94,7 @@ fn a_port_in_use_says_so() {
 #[test]
 fn nobody_listening_is_not_a_refusal() {
     let address = far().address(7471);
-    let ports = if on_iwarp() { "shares TCP's ports" } else { "other ports than TCP" };
+    let ports = if is_iwarp() { "shares TCP's ports" } else { "other ports than TCP" };
     says(&failure(address), NotListening, &[&address.to_string(), "nobody listens", ports]);
 }
 
@@ -103,7 +103,7 @@ fn a_listener_that_never_accepts_times_out() {
     let mut listener = listener(server_address(), &options());
     let error = within(TIMEOUT + SOONER_THAN_SIW, || failure(listener.local_addr()));
     says(&error, TimedOut, &["does not answer the request"]);
-    if on_iwarp() {
+    if is_iwarp() {
         // A request cannot be withdrawn there, so the server finds out by accepting it.
         let outcome = listener.next_request().unwrap().accept().and_then(|server| server.receive());
         assert_eq!(outcome.unwrap_err().kind(), ConnectionLost);
@@ -170,7 +170,7 @@ mod in_guest {
     #[track_caller]
     fn says_what_would_work(error: &Error) {
         says(error, NoDevice, &[&near().listed(), &far().listed()]);
-        assert_eq!(error.to_string().contains("connect by endpoint"), !on_iwarp(), "{error}");
+        assert_eq!(error.to_string().contains("connect by endpoint"), !is_iwarp(), "{error}");
     }
 
     #[test]
@@ -178,7 +178,7 @@ mod in_guest {
         assert_guest();
         let tcp = std::net::TcpListener::bind(server_address()).unwrap();
         let outcome = Listener::bind(tcp.local_addr().unwrap());
-        assert_eq!(outcome.is_err(), on_iwarp());
+        assert_eq!(outcome.is_err(), is_iwarp());
         if let Err(error) = outcome {
             says(&error, AddressInUse, &["a TCP socket has it"]);
             says(&failure(tcp.local_addr().unwrap()), TimedOut, &["no TCP server may have that one"]);

@@ -17,10 +17,6 @@ use crate::support::*;
 /// Soft-iWARP gives a request up after 10 s, and its teardown waits for that.
 pub const SOONER_THAN_SIW: Duration = Duration::from_secs(6);
 
-pub fn on_iwarp() -> bool {
-    near().domain().context().device().is_iwarp()
-}
-
 pub fn on_soft_iwarp() -> bool {
     near().domain().context().capabilities().vendor_id == 0x62_6d74
 }
@@ -84,7 +80,7 @@ fn one_thread_drives_both_ends_on_a_shared_channel() {
     let (server, mut other) = request.accept(other, b"you may").unwrap();
     // On iWARP the server waits for no third message, so either end may hear first.
     let mut events = vec![next(&channel)];
-    events.extend(on_iwarp().then(|| next(&channel)));
+    events.extend(is_iwarp().then(|| next(&channel)));
     events.sort_by_key(|&(key, _)| key);
     let (2, CmEventKind::Accepted { private_data: answer, .. }) = events.remove(0) else {
         panic!("no answer")
@@ -100,7 +96,7 @@ fn one_thread_drives_both_ends_on_a_shared_channel() {
     server.disconnect().unwrap();
     let (second, CmEventKind::Disconnected) = next(&channel) else { panic!("no second disconnect") };
     // On iWARP the client waits for no answer.
-    assert!([first, second] == [3, 2] || on_iwarp() && [first, second] == [2, 3]);
+    assert!([first, second] == [3, 2] || is_iwarp() && [first, second] == [2, 3]);
 }
 
 #[test]
@@ -169,7 +165,7 @@ fn both_ends_get_the_route_of_their_link_layer() {
     let other = new_pair(request.id()).0;
     let (_server, other) = request.accept(other, b"").unwrap();
     assert!(matches!(next(client.channel()).1, CmEventKind::Accepted { .. }));
-    if on_iwarp() {
+    if is_iwarp() {
         // The way is TCP's, and the queue pairs have no route.
         return assert_eq!(client.local_addr().unwrap().ip(), near().ipv4);
     }
@@ -269,7 +265,7 @@ fn an_ipv6_wildcard_takes_both_families_with_its_key_on_its_channel() {
 fn connecting_by_endpoint_works_except_on_iwarp_which_says_what_to_use() {
     let [ours, theirs] = [near(), far()].map(|node| QueuePair::builder(node.domain()).build().unwrap());
     let outcome = ours.connect(&theirs.endpoint().unwrap());
-    assert_eq!(outcome.is_err(), on_iwarp());
+    assert_eq!(outcome.is_err(), is_iwarp());
     if let Err(rejected) = outcome {
         says(rejected.error(), Unsupported, &["iWARP", "cannot connect by endpoint", "`net`", "`cm`", "-R"]);
     }

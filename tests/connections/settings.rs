@@ -8,7 +8,7 @@ use safe_rdma::cm::{CmEventKind, CmId};
 use safe_rdma::net::Connection;
 use safe_rdma::{LinkLayer, Mtu, ProtectionDomain, QueuePair, QueuePairBuilder, Result, sys};
 
-use crate::cm::{next, on_iwarp, on_soft_iwarp, on_soft_roce};
+use crate::cm::{next, on_soft_iwarp, on_soft_roce};
 use crate::support::*;
 
 type Builder = QueuePairBuilder<'static>;
@@ -63,7 +63,7 @@ fn holds(
     value: u8,
 ) {
     for outcome in with(setting) {
-        if on_iwarp() {
+        if is_iwarp() {
             says(&outcome.err().unwrap(), Unsupported, &[name, "iWARP"]);
         } else {
             assert_eq!(read(&outcome.unwrap()[0]), value);
@@ -85,7 +85,7 @@ fn the_service_level_holds_where_packets_carry_it() {
             for outcome in with(|it| it.service_level(level)) {
                 says(&outcome.err().unwrap(), Unsupported, &["service levels"]);
             }
-        } else if level > 7 && fabric().link_layer == LinkLayer::ETHERNET && !on_iwarp() {
+        } else if level > 7 && fabric().link_layer == LinkLayer::ETHERNET && !is_iwarp() {
             for outcome in with(|it| it.service_level(level)) {
                 says(&outcome.err().unwrap(), InvalidInput, &["`service_level` is 8", "VLAN priority"]);
             }
@@ -98,7 +98,7 @@ fn the_service_level_holds_where_packets_carry_it() {
 #[test]
 fn receiver_retries_do_not_land_on_the_peer() {
     for [own, other] in with(|it| it.receiver_retries(0)).map(Result::unwrap) {
-        assert!(on_iwarp() || (own.rnr_retry, other.rnr_retry) == (0, 7));
+        assert!(is_iwarp() || (own.rnr_retry, other.rnr_retry) == (0, 7));
     }
 }
 
@@ -107,7 +107,7 @@ fn the_traffic_class_holds_where_packets_carry_one() {
     for (end, outcome) in with(|it| it.traffic_class(106)).into_iter().enumerate() {
         if on_soft_iwarp() {
             says(&outcome.err().unwrap(), Unsupported, &["traffic classes"]);
-        } else if on_iwarp() {
+        } else if is_iwarp() {
             assert_eq!(outcome.is_ok(), end == 0);
             if let Err(error) = outcome {
                 says(&error, InvalidInput, &["`traffic_class` is 106", "set it on the listener"]);
@@ -123,7 +123,7 @@ fn the_traffic_class_holds_where_packets_carry_one() {
 #[test]
 fn an_mtu_below_the_paths_is_refused() {
     for outcome in with(|it| it.mtu(Mtu::new(256).unwrap())) {
-        says(&outcome.err().unwrap(), if on_iwarp() { Unsupported } else { InvalidInput }, &["`mtu`"]);
+        says(&outcome.err().unwrap(), if is_iwarp() { Unsupported } else { InvalidInput }, &["`mtu`"]);
     }
     assert!(with(|it| it.mtu(Mtu::MAX)).iter().all(Result::is_ok));
 }
@@ -132,7 +132,7 @@ fn an_mtu_below_the_paths_is_refused() {
 fn a_gid_index_must_be_that_of_the_address() {
     let indexes = |gids: [safe_rdma::GidEntry; 2]| gids.map(|entry| entry.index);
     let kinds =
-        if on_iwarp() { vec![[0, 0]] } else { fabric().gid_pairs().into_iter().map(indexes).collect() };
+        if is_iwarp() { vec![[0, 0]] } else { fabric().gid_pairs().into_iter().map(indexes).collect() };
     let listener = CmId::listening(server_address()).unwrap();
     for (kind, indexes) in kinds.into_iter().enumerate() {
         let outcome =
@@ -165,7 +165,7 @@ fn the_traffic_class_and_the_acknowledgement_timeout_of_an_id_reach_the_queue_pa
         }
         builder
     });
-    if on_iwarp() {
+    if is_iwarp() {
         return connects_unless_on_soft_iwarp(outcome);
     }
     let settings =
@@ -182,7 +182,7 @@ fn a_listener_passes_its_traffic_class_on() {
     listener.bind(server_address()).unwrap();
     listener.listen(1).unwrap();
     let outcome = connect(CmId::standalone().unwrap(), &listener, |_, _, builder| builder);
-    if on_iwarp() {
+    if is_iwarp() {
         return connects_unless_on_soft_iwarp(outcome);
     }
     let classes = outcome.unwrap().each_ref().map(|end| attributes(end).ah_attr.grh.traffic_class);
