@@ -107,21 +107,27 @@ static bool is_in_ring(enum kind kind, const char *address)
     return false;
 }
 
-static void on_fault(int number, siginfo_t *fault, void *unused)
+// Not inlined, so that the registers which it saves are not counted.
+__attribute__((noinline)) static void handle_touch(const char *address)
 {
-    toggle_count();
     int saved_errno = errno;
     lock();
-    if (is_in_ring(CQ, fault->si_addr)) {
+    if (is_in_ring(CQ, address)) {
         run_adapters();
         guarded = QP;
-    } else if (is_in_ring(QP, fault->si_addr)) {
+    } else if (is_in_ring(QP, address)) {
         guarded = CQ;
     } else {
-        signal(number, SIG_DFL); // the program's own fault, which now happens again
+        signal(SIGSEGV, SIG_DFL); // the program's own fault, which now happens again
     }
     unlock();
     errno = saved_errno;
+}
+
+static void on_fault(int number, siginfo_t *fault, void *unused)
+{
+    toggle_count();
+    handle_touch(fault->si_addr);
     toggle_count();
 }
 
