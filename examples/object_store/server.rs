@@ -137,6 +137,7 @@ impl Session {
         loop {
             // While its share is in use nothing is received, and the library's credits hold the client back.
             let message = tokio::select! {
+                biased;
                 Some(outcome) = tasks.join_next() => { outcome??; continue }
                 message = self.connection.receive(), if tasks.len() < SHARE => match message {
                     Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),

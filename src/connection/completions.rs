@@ -57,17 +57,40 @@ impl Engine {
                 Ok(polled) => polled,
                 Err(error) => return self.protocol.fail(error),
             };
-            while let Some(done) = self.pair.as_mut().and_then(QueuePair::take_send) {
-                self.send_completed(done);
-            }
-            while let Some(done) = self.pair.as_mut().and_then(QueuePair::take_receive) {
-                self.receive_completed(done);
+            self.take_messages();
+            if self.pair.as_ref().is_some_and(QueuePair::has_done) {
+                self.take_other_results();
             }
             if polled == Polled::All {
                 return;
             }
         }
         self.search_completions();
+    }
+
+    /// A short way for the usual results: copies that the peer has acknowledged, and its messages.
+    #[inline(always)]
+    fn take_messages(&mut self) {
+        while let Some(pair) = &mut self.pair
+            && let Some(buffer) = pair.take_sent(DETACHED)
+        {
+            self.activity += 1;
+            self.protocol.completed(Request::Transfer);
+            self.message_pool.put_back(buffer);
+        }
+        while let Some(pair) = &mut self.pair
+            && let Some((buffer, header)) = pair.take_received()
+        {
+            self.activity += 1;
+            self.arrived(header, buffer);
+        }
+    }
+
+    #[inline(never)]
+    fn take_other_results(&mut self) {
+        while let Some(done) = self.pair.as_mut().and_then(|pair| pair.take_done().next()) {
+            self.completed(done);
+        }
     }
 
     /// For a shared queue, and after a failure: all sends come first, since theirs is the better reason.
@@ -81,57 +104,10 @@ impl Engine {
         }
     }
 
-    pub(super) fn completed(&mut self, done: Done) {
-        if done.is_receive() { self.receive_completed(done) } else { self.send_completed(done) }
-    }
-
-    #[inline(always)]
-    fn receive_completed(&mut self, done: Done) {
+    pub(super) fn completed(&mut self, mut done: Done) {
         self.activity += 1;
-        if !done.outcome().is_done() {
-            return drop(self.failed(done));
-        }
-        let header = done.immediate().filter(|_| done.written().is_none());
-        if let Some(buffer) = done.into_buffer() {
-            self.arrived(header, buffer);
-        }
-    }
-
-    /// Takes in a request of the send queue. The usual one is a copy that has arrived.
-    #[inline(always)]
-    fn send_completed(&mut self, done: Done) {
-        self.activity += 1;
-        if done.tag() != DETACHED || !done.outcome().is_done() {
-            return self.request_completed(done);
-        }
-        self.protocol.completed(Request::Transfer);
-        if let Some(buffer) = done.into_buffer() {
-            self.message_pool.put_back(buffer);
-        }
-    }
-
-    #[inline(never)]
-    fn request_completed(&mut self, done: Done) {
-        let done = if done.outcome().is_done() { done } else { self.failed(done) };
-        match done.tag() {
-            CONFIRMATION => {}
-            CONTROL => self.protocol.completed(Request::Control),
-            DETACHED => {
-                self.protocol.completed(Request::Transfer);
-                self.note_unnoticed(&done);
-            }
-            slot if matches!(self.slots.state(slot as usize), State::Lent(_)) => {
-                self.protocol.completed(Request::Control);
-                self.invalidated(slot as usize, Some(&done));
-            }
-            slot => self.transferred(slot as usize, done),
-        }
-    }
-
-    /// Tells the protocol that `done` did not succeed. On iWARP it may turn out to have arrived after all.
-    #[cold]
-    fn failed(&mut self, mut done: Done) -> Done {
         match done.outcome() {
+            Outcome::Done => {}
             // On iWARP the flush comes before the connection manager's word.
             Outcome::Flushed(None) if self.protocol.is_iwarp() => {
                 self.disconnected();
@@ -139,7 +115,28 @@ impl Engine {
             }
             _ => self.fail_if(done.check().map_err(|error| error.with_kind(ErrorKind::ConnectionLost))),
         }
-        done
+        match done.tag() {
+            _ if done.is_receive() => {
+                let header = done.immediate().filter(|_| done.written().is_none());
+                if let Ok(buffer) = done.finish() {
+                    self.arrived(header, buffer);
+                }
+            }
+            CONFIRMATION => {}
+            CONTROL => self.protocol.completed(Request::Control),
+            DETACHED => {
+                self.protocol.completed(Request::Transfer);
+                self.note_unnoticed(&done);
+                if let Some(buffer) = done.into_buffer() {
+                    self.message_pool.put_back(buffer);
+                }
+            }
+            slot if matches!(self.slots.state(slot as usize), State::Lent(_)) => {
+                self.protocol.completed(Request::Control);
+                self.invalidated(slot as usize, Some(&done));
+            }
+            slot => self.transferred(slot as usize, done),
+        }
     }
 
     /// Counts a flushed send or write as done if the peer's last credits prove that it arrived.

@@ -267,7 +267,7 @@ impl Engine {
     }
 
     /// `Ok` once `work` can start, or with an error if it never will.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&self, work: Work, operation: &'static str) -> Attempt<Result<()>> {
         match self.protocol.obstacle(work) {
             Some(reason) => Err(Blocked::by(reason)),

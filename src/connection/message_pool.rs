@@ -28,10 +28,15 @@ impl MessagePool {
 
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<Buffer> {
-        match self.free.pop().or_else(|| self.pools.iter().find_map(BufferPool::try_take)) {
-            Some(buffer) => Ok(buffer),
-            None => self.grow(),
+        if let Some(buffer) = self.free.pop() {
+            return Ok(buffer);
         }
+        for pool in &self.pools {
+            if let Some(buffer) = pool.try_take() {
+                return Ok(buffer);
+            }
+        }
+        self.grow()
     }
 
     /// Takes back a buffer from [`allocate`](Self::allocate).
@@ -60,7 +65,7 @@ impl MessagePool {
     }
 
     /// A buffer for at least `capacity` bytes: one of these if they are large enough.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, capacity: usize) -> Result<Buffer> {
         if capacity <= self.size {
             self.take()

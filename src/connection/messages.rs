@@ -63,8 +63,10 @@ impl Engine {
     /// Sends a copy of `bytes` without waiting for its acknowledgement.
     #[inline(always)]
     pub(super) fn send_copy(&mut self, bytes: &[u8]) -> Attempt<Result<()>> {
-        let admitted = self.admit(Work::Message, SEND)?;
-        let posted = admitted.and_then(|()| self.post_copy(Kind::Message, bytes, None, None));
+        let posted = match self.admit(Work::Message, SEND)? {
+            Ok(()) => self.post_copy(Kind::Message, bytes, None, None),
+            refused => refused,
+        };
         self.wait_for_memory(posted)
     }
 
@@ -107,11 +109,10 @@ impl Engine {
             self.take_completions();
         }
         self.protocol.taken();
-        if self.protocol.credits_are_due() {
-            // That makes room for them, should earlier ones fill the send queue.
-            self.take_completions();
+        if self.protocol.may_have_action() {
+            // That makes room for credits, should earlier ones fill the send queue.
+            self.poll();
         }
-        self.act();
     }
 
     /// Why the inbox is empty and will stay so.
@@ -128,10 +129,9 @@ impl Engine {
         }
         // The message stays if there is no buffer to post in its place.
         if !self.is_over() {
-            let spare = self.message_pool.take();
-            match self.wait_for_memory(spare)? {
+            match self.message_pool.take() {
                 Ok(spare) => self.replace(spare),
-                Err(error) => return Ok(Err(error)),
+                Err(error) => return self.wait_for_memory(Err(error)),
             }
         }
         self.inbox.pop_front().map(Ok).ok_or(Blocked::by(NOTHING_SENT))

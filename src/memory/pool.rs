@@ -96,6 +96,7 @@ impl BufferPool {
     }
 
     /// An empty buffer, or `None` if all are in use.
+    #[inline(always)]
     pub fn try_take(&self) -> Option<Buffer> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static OWN_LIST: usize = THREADS.fetch_add(3, Relaxed) % FREE_LISTS);

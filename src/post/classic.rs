@@ -85,7 +85,7 @@ unsafe fn position(entry: Entry, wanted: Entry) -> Option<usize> {
 ///
 /// # Safety
 /// `sink` was admitted with length `len`, and has fewer than [`MOST_RECEIVE_SEGMENTS`] segments.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn post_receive<S: Data>(
     id: u64,
     header: Option<sys::ibv_sge>,

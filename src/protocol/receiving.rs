@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::wire::{Credits, HEADER_LEN, Kind, read_header};
+use super::wire::{Credits, HEADER_LEN, Kind, credits_in, read_header};
 use super::{FirstSend, Phase, Protocol};
 use crate::error::{Error, ErrorKind};
 use crate::memory::RemoteSlice;
@@ -41,7 +41,7 @@ impl Protocol {
     /// With `None` it has changed nothing.
     #[inline(always)]
     fn usual_message(&mut self, header: Option<u32>, len: usize) -> Option<Arrival> {
-        let (Kind::Message, count) = read_header(header?)? else { return None };
+        let count = credits_in(header?, Kind::Message)?;
         let is_usual = matches!(self.phase, Phase::Open) && !self.settings.iwarp && !self.peer_finished;
         let credits = self.credits.as_mut().filter(|_| is_usual && len <= self.settings.message_size)?;
         credits.received(Kind::Message, count).ok().map(|()| Arrival::Message { len, note: None })
@@ -114,8 +114,10 @@ impl Protocol {
     /// overrun](Self::can_overrun) us, every message that came before that receive was posted has been handed in.
     #[inline]
     pub(crate) fn taken(&mut self) {
-        self.free_receives += isize::from(self.is_plain());
-        self.credits.iter_mut().for_each(Credits::freed);
+        match &mut self.credits {
+            Some(credits) => credits.freed(),
+            None => self.free_receives += 1,
+        }
     }
 
     /// Whether enough receives are free for a message that only says so.

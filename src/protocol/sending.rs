@@ -9,7 +9,7 @@ use crate::error::Error;
 /// Send-queue slots beyond the depth: for a loan's second request, invalidations, credits, probes and the end.
 pub(crate) const RESERVED: usize = 5;
 /// Where reads go apart: how many start in a row while reads and the protocol's own requests wait for each other.
-const TURN: usize = 16;
+const TURN: u64 = 16;
 /// The least time that a request gets, however short its retries are. Some adapters round those up a lot.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A request gets another second for each of these that it has.
@@ -48,7 +48,7 @@ pub(super) struct Flight {
     longest: usize,
     /// Whether the last one was a read, and how many of that sort were posted in a row.
     reading: bool,
-    run: usize,
+    run: u64,
     probe_due: bool,
     /// The first keepalive that found requests in flight, since the last completion.
     silent_since: Option<Instant>,
@@ -164,7 +164,7 @@ impl Protocol {
         flight.posted += 1;
         flight.transfers += usize::from(request != Request::Control);
         flight.reads += usize::from(is_read);
-        flight.run = if flight.reading == is_read { flight.run.saturating_add(1) } else { 1 };
+        flight.run = if flight.reading == is_read { flight.run + 1 } else { 1 };
         (flight.reading, flight.probe_due) = (is_read, false);
     }
 

@@ -116,7 +116,13 @@ pub(crate) fn header(kind: Kind, credits: usize) -> u32 {
 #[inline]
 pub(crate) fn read_header(word: u32) -> Option<(Kind, usize)> {
     let kinds = [Kind::Message, Kind::Lending, Kind::Settling, Kind::Credits, Kind::End];
-    Some((kinds.into_iter().find(|&kind| kind as u32 == word >> 24)?, (word & 0xff_ffff) as usize))
+    kinds.into_iter().find_map(|kind| Some((kind, credits_in(word, kind)?)))
+}
+
+/// The credits that a header returns, if it is of this kind.
+#[inline]
+pub(crate) fn credits_in(word: u32, kind: Kind) -> Option<usize> {
+    (word >> 24 == kind as u32).then_some((word & 0xff_ffff) as usize)
 }
 
 /// The count of receives in both directions. A message is sent only into one that is known to be posted.

@@ -23,7 +23,7 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post<S: Sink>(
         &mut self,
         Receive { sink, tag }: Receive<S>,

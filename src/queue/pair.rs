@@ -17,6 +17,7 @@ use super::state::{QueuePairState, Ready, State};
 use crate::completion::{Completion, wait_on};
 use crate::error::{Action, Error, ErrorKind, Rejected, Result, Status};
 use crate::inflight::{Done, Finished};
+use crate::memory::Buffer;
 use crate::post::PostingPath;
 use crate::request::transport::{Connected, Reliable, Transport};
 use crate::request::{Receive, Request, Returned, Sink, WriteList};
@@ -70,7 +71,7 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
     ///
     /// # Errors
     /// As for [`post`](QueuePair::post).
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub fn post_receive<D: Sink>(&mut self, receive: Receive<D>) -> Result<(), Rejected<D::Returned>> {
         self.receive.post(receive)
@@ -129,19 +130,25 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 
     /// The results that the program has not taken, those of dropped batches included.
     pub fn take_done(&mut self) -> impl Iterator<Item = Done> {
-        iter::from_fn(|| self.take_send().or_else(|| self.take_receive()))
+        iter::from_fn(|| self.send.inner.ring.take_done().or_else(|| self.receive.inner.ring.take_done()))
     }
 
-    /// The first of those from the send queue.
-    #[inline]
-    pub(crate) fn take_send(&mut self) -> Option<Done> {
-        self.send.inner.ring.take_done()
+    /// Whether there are any.
+    #[inline(always)]
+    pub(crate) fn has_done(&self) -> bool {
+        self.send.inner.ring.has_done() || self.receive.inner.ring.has_done()
     }
 
-    /// The first of those from the receive queue.
-    #[inline]
-    pub(crate) fn take_receive(&mut self) -> Option<Done> {
-        self.receive.inner.ring.take_done()
+    /// The buffer of the first of them in the send queue, if that has this tag and succeeded. Otherwise it stays.
+    #[inline(always)]
+    pub(crate) fn take_sent(&mut self, tag: u64) -> Option<Buffer> {
+        self.send.inner.ring.take_message(tag).map(|(buffer, _)| buffer)
+    }
+
+    /// The same for a message in a receive without a tag, with its immediate data.
+    #[inline(always)]
+    pub(crate) fn take_received(&mut self) -> Option<(Buffer, Option<u32>)> {
+        self.receive.inner.ring.take_message(0)
     }
 
     /// How many more receives it takes now.

@@ -26,7 +26,7 @@ impl ReceiveQueue<'_> {
     ///
     /// # Errors
     /// Those of [`QueuePair::post_receive`](super::QueuePair::post_receive).
-    #[inline]
+    #[inline(always)]
     pub fn post<S: Sink>(&mut self, receive: Receive<S>) -> Result<(), Rejected<S::Returned>> {
         self.inner.post(receive)
     }

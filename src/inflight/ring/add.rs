@@ -4,12 +4,14 @@
 //! it or may have. If not, it is withdrawn.
 
 use std::any::Any;
+use std::convert::identity;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Ring;
 use crate::error::Outcome;
 use crate::inflight::record::{Marks, Record};
+use crate::memory::Buffer;
 use crate::request::{Data, WorkRequest};
 use crate::sys;
 
@@ -139,17 +141,22 @@ impl Ring {
             stage(Record { word: work.word, ..Record::new(id, tag, operation, None) });
             return position;
         }
-        data.each_buffer(&mut |segment| match segment {
-            Ok(mut buffer) => {
-                if operation.fills() {
-                    left -= buffer.fill_to(left);
+        // A closure can have an attribute only as an argument. As a call, this one takes 40 instructions more.
+        let mut visit = identity(
+            #[inline(always)]
+            |segment: Result<Buffer, usize>| match segment {
+                Ok(mut buffer) => {
+                    if operation.fills() {
+                        left -= buffer.fill_to(left);
+                    }
+                    buffers -= 1;
+                    let marks = if buffers > 0 { Marks::MORE } else { Marks::empty() };
+                    stage(Record { marks, ..Record::new(id, tag, operation, Some(buffer)) });
                 }
-                buffers -= 1;
-                let marks = if buffers > 0 { Marks::MORE } else { Marks::empty() };
-                stage(Record { marks, ..Record::new(id, tag, operation, Some(buffer)) });
-            }
-            Err(capacity) => left = left.saturating_sub(capacity),
-        });
+                Err(capacity) => left = left.saturating_sub(capacity),
+            },
+        );
+        data.each_buffer(&mut visit);
         position
     }
 

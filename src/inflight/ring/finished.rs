@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::Ring;
 use crate::error::{Outcome, Result};
-use crate::inflight::record::{Done, Record};
+use crate::inflight::record::{Done, Marks, Record};
 use crate::memory::Buffer;
 use crate::support::unlikely;
 use crate::sys;
@@ -45,6 +45,26 @@ impl Ring {
         let record = self.records.pop_if(|record| record.id < retired)?;
         let datagrams = self.datagrams.as_ref().filter(|_| record.outcome.is_done());
         Some(Done { record, sender: datagrams.map(|datagrams| datagrams.sender(slot)) })
+    }
+
+    /// Takes the oldest result if it has this tag, succeeded, and has a buffer that no RDMA write passed by. Gives
+    /// only the buffer and any immediate data, which is far less to move than a [`Done`].
+    #[inline(always)]
+    pub(crate) fn take_message(&mut self, tag: u64) -> Option<(Buffer, Option<u32>)> {
+        let retired = self.retired;
+        let record = self.records.pop_if(|record| {
+            let is_message = record.buffer.is_some() && !record.marks.contains(Marks::WRITTEN);
+            record.id < retired && record.tag == tag && record.outcome.is_done() && is_message
+        })?;
+        Some((record.buffer?, record.marks.contains(Marks::IMMEDIATE).then_some(record.word)))
+    }
+
+    /// Whether [`take_done`](Self::take_done) has anything.
+    #[inline(always)]
+    pub(crate) fn has_done(&self) -> bool {
+        self.records.front().is_some_and(|record| record.id < self.retired)
+            || self.unrecorded_result.is_some()
+            || !self.unposted.is_empty()
     }
 
     /// Any result that the program has not taken.
