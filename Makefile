@@ -8,7 +8,7 @@
 # make test-adapter DEVICE=mlx5_0 ADDRESS=10.20.0.1   the tests that change nothing, on your adapter; writes REPORT
 # make build       every program, in target/release/ and target/release/examples/
 # make bench       our instructions beside C's and perftest's, and one timing; ARGS=host or ARGS=fabric runs one half
-# make instructions   fails if a write takes over 3% more instructions; ARGS=--record accepts a change
+# make instructions   fails if a write or a round trip takes over 3% more instructions; ARGS=--record accepts a change
 # make check-install   packages the crates, and builds and runs them outside the checkout
 
 CARGO ?= cargo

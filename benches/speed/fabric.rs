@@ -5,7 +5,7 @@ use std::process::Command;
 use safe_rdma::Context;
 
 use crate::running::{built, pair};
-use crate::{Result, round_trips};
+use crate::{Result, raw_pair};
 
 const PROGRAMS: [&str; 2] = ["write_bw", "ib_write_bw"];
 const RUNS: usize = 5;
@@ -54,7 +54,7 @@ pub fn report() -> Result<()> {
 
     println!();
     for (sends, receives) in [(16, 16), (64, 63), (128, 128)] {
-        let bytes = round_trips::heap_per_pair(sends, receives)?;
+        let bytes = raw_pair::heap_per_pair(sends, receives)?;
         println!("a queue pair for {sends} sends and {receives} receives takes {bytes} bytes of heap");
     }
     Ok(())

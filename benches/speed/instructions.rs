@@ -1,4 +1,4 @@
-//! `make instructions`: fails if a write takes more instructions than are recorded for it.
+//! `make instructions`: fails if a write or a round trip takes more instructions than are recorded for it.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::{env, fs};
 use crate::cases::{self, COLUMNS, Row};
 use crate::meter::Meter;
 use crate::running::{in_repository, output};
-use crate::{Result, host};
+use crate::{Result, connections, host};
 
 const RECORD: &str = "benches/speed/instructions.txt";
 /// Its tables quote all of the record, rounded.
@@ -17,13 +17,33 @@ const README: &str = "README.md";
 const RECORD_COMMAND: &str = "`make instructions ARGS=--record`";
 const TOLERANCE_PERCENT: f64 = 3.0;
 
-/// Each recorded count: its name, its row and the index of its column.
-fn cells() -> impl Iterator<Item = (String, Row, usize)> {
-    let cell = |row: Row, column: usize| (format!("{}, {}", row.name, COLUMNS[column].name), row, column);
-    cases::recorded().flat_map(move |row| row.columns.iter().map(move |&column| cell(row, column)))
+/// A recorded count.
+struct Cell {
+    name: String,
+    /// Where the manual has it: the first cell of its row, and the index of its column.
+    place: (&'static str, usize),
+    count: Box<Count>,
 }
 
-/// Instructions for each request.
+type Count = dyn Fn(&Meter) -> Result<f64>;
+
+fn cells() -> impl Iterator<Item = Cell> {
+    let write = |row: Row, column: usize| Cell {
+        name: format!("{}, {}", row.name, COLUMNS[column].name),
+        place: (row.name, column),
+        count: Box::new(move |meter| host::count(meter, row, COLUMNS[column])),
+    };
+    let round_trips = connections::ROUND_TRIPS.map(|(row, layer)| Cell {
+        name: format!("{row}, a round trip"),
+        place: (row, 0),
+        count: Box::new(move |meter| connections::count_round_trip(meter, layer)),
+    });
+    let writes =
+        cases::recorded().flat_map(move |row| row.columns.iter().map(move |&column| write(row, column)));
+    writes.chain(round_trips)
+}
+
+/// Instructions for each write or round trip.
 struct Counts {
     compiler: String,
     /// The name and the count of each of [`cells`], in that order.
@@ -33,8 +53,8 @@ struct Counts {
 impl Counts {
     fn measure() -> Result<Self> {
         let (meter, mut rows) = (Meter::new()?, Vec::new());
-        for (name, row, column) in cells() {
-            rows.push((name, host::count(&meter, row, COLUMNS[column])?));
+        for Cell { name, count, .. } in cells() {
+            rows.push((name, count(&meter)?));
         }
         Ok(Self { compiler: compiler()?, rows })
     }
@@ -56,7 +76,7 @@ impl Counts {
             values.remove(name).filter(|value| !value.is_empty()).ok_or(format!("{name:?} is missing"))
         };
         let (compiler, mut rows) = (take("compiler")?.into(), Vec::new());
-        for (name, ..) in cells() {
+        for Cell { name, .. } in cells() {
             let value = take(&name)?;
             match value.parse::<f64>() {
                 Ok(count) if count.is_finite() && count > 0.0 => rows.push((name, count)),
@@ -71,7 +91,7 @@ impl Counts {
 
     fn write(&self) -> Result<()> {
         let mut text = format!(
-            "# Instructions for each write. {RECORD_COMMAND} writes this file; see {MANUAL}.\ncompiler: {}\n\n",
+            "# Instructions for each write or round trip. {RECORD_COMMAND} writes this file; see {MANUAL}.\ncompiler: {}\n\n",
             self.compiler
         );
         for (name, count) in &self.rows {
@@ -87,8 +107,8 @@ impl Counts {
         let mut stale = String::new();
         for file in [MANUAL, README] {
             let text = read(file)?;
-            for ((name, row, column), (_, count)) in cells().zip(&self.rows) {
-                let line = text.lines().find_map(|line| line.strip_prefix(&format!("| {} |", row.name)));
+            for (Cell { name, place: (row, column), .. }, (_, count)) in cells().zip(&self.rows) {
+                let line = text.lines().find_map(|line| line.strip_prefix(&format!("| {row} |")));
                 let quoted = line.and_then(|line| line.split('|').nth(column)?.trim().parse::<f64>().ok());
                 let is_due = line.is_some() || file == MANUAL;
                 if is_due && !quoted.is_some_and(|quoted| (quoted - count).abs() <= 0.5) {
@@ -113,7 +133,7 @@ pub fn record() -> Result<()> {
 pub fn check() -> Result<()> {
     let (recorded, now) = (Counts::read()?, Counts::measure()?);
     let (mut grown, mut fallen) = (String::new(), String::new());
-    println!("{:<60}{:>10}{:>10}{:>9}", "Instructions for each write", "recorded", "now", "change");
+    println!("{:<60}{:>10}{:>10}{:>9}", "Instructions", "recorded", "now", "change");
     for ((name, before), (_, after)) in recorded.rows.iter().zip(&now.rows) {
         let percent = (after / before - 1.0) * 100.0;
         println!("{name:<60}{before:>10.2}{after:>10.2}{percent:>+8.1}%");

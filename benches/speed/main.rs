@@ -2,19 +2,23 @@
 //! `make instructions` runs only the counts of our own loops, and compares them with a record.
 
 mod cases;
+mod connections;
 mod counting;
 mod fabric;
 mod host;
 mod instructions;
 mod loops;
 mod meter;
-#[allow(dead_code, reason = "its timings are being replaced by counts")]
+mod raw_pair;
 mod round_trips;
 mod running;
+mod store_get;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+// The store's files look for each other at the root.
+use store_get::{common, store, wire};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -31,6 +35,8 @@ struct Options {
 enum Part {
     /// Only the instruction counts, which need no adapter
     Host,
+    /// Only those of connections and the store
+    Connections,
     /// Only the timed transfer, through rdma-lab
     Fabric,
     /// Fails if an instruction count has grown beyond its record
@@ -42,6 +48,12 @@ enum Part {
     /// Runs one loop on the device that is preloaded
     #[command(hide = true)]
     Loop { work: loops::Work, path: loops::Path, requests: usize, signal_every: usize, list: usize },
+    /// Runs round trips on the stand-in
+    #[command(hide = true)]
+    RoundTrips { layer: round_trips::Layer, trips: usize },
+    /// Runs the store's get, or a part of it, on the stand-in
+    #[command(hide = true)]
+    Store { work: store_get::Work, rounds: usize },
     /// Runs the transfer here, with `write_bw` on the PATH
     #[command(hide = true)]
     Transfer,
@@ -59,11 +71,18 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<()> {
     match options.part {
-        None => host::report().and_then(|()| fabric::launch()),
-        Some(Part::Host) => host::report(),
+        None => host::report().and_then(|()| connections::report()).and_then(|()| fabric::launch()),
+        Some(Part::Host) => host::report().and_then(|()| connections::report()),
+        Some(Part::Connections) => connections::report(),
         Some(Part::Fabric) => fabric::launch(),
         Some(Part::Instructions { record: false }) => instructions::check(),
         Some(Part::Instructions { record: true }) => instructions::record(),
+        Some(Part::RoundTrips { layer, trips }) => {
+            layer.run(trips).map(|allocations| println!("{allocations} allocations"))
+        }
+        Some(Part::Store { work, rounds }) => {
+            work.run(rounds).map(|time| println!("{} µs", time.as_micros()))
+        }
         Some(Part::Transfer) => fabric::report(),
         Some(Part::Loop { work, path, requests, signal_every, list }) => {
             Ok(work.run(path, loops::Shape { requests, signal_every, list })?)
