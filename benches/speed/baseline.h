@@ -56,7 +56,8 @@ static struct ibv_pd *with_thread_domain(struct ibv_pd *pd)
 }
 
 // With `extended`, the queue pair has the ibv_wr_* calls. With `unlocked`, it has a thread domain.
-static struct loopback open_loopback(int extended, int unlocked)
+// Inlined, it would cost the loops registers.
+__attribute__((noinline)) static struct loopback open_loopback(int extended, int unlocked)
 {
 	static char memory[2 * TARGET_OFFSET] = "ok";
 	struct ibv_device **devices = ibv_get_device_list(NULL);
