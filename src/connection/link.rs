@@ -8,17 +8,16 @@ use std::time::{Duration, Instant};
 use std::{fmt, future};
 
 use super::engine::{Attempt, Blocked, Engine};
-use super::loans::RECLAIM;
+use super::loans::LEND;
 use super::lock::Locked;
 use super::messages::{CLOSE, SEND};
 use super::{Line, Notifier, neighbours};
 use crate::cm::EventChannel;
 use crate::error::{Error, ErrorKind, Rejected, Result};
-use crate::memory::{Access, Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
+use crate::memory::{Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
 use crate::protocol::{Work, closed};
 use crate::support::Deadline;
 
-const LEND: &str = "lend a buffer";
 const WRITE: &str = "write to the peer's memory";
 const READ: &str = "read the peer's memory";
 
@@ -137,14 +136,22 @@ impl<L: AsRef<Link>> Drop for Place<L> {
 }
 
 /// A slot of the engine, which is abandoned if this is dropped before its result was taken.
-struct Claim<L: AsRef<Link>> {
+pub(super) struct Claim<L: AsRef<Link>> {
     link: L,
     slot: Option<usize>,
 }
 
 impl<L: AsRef<Link>> Claim<L> {
+    pub(super) fn new(link: L, slot: usize) -> Self {
+        Self { link, slot: Some(slot) }
+    }
+
+    pub(super) fn is_on(&self, link: &Link) -> bool {
+        std::ptr::eq(link, self.link.as_ref())
+    }
+
     /// Waits for `attempt`, which releases the slot when it succeeds.
-    async fn redeem<T>(
+    pub(super) async fn redeem<T>(
         mut self,
         timeout: Timeout,
         operation: &'static str,
@@ -175,30 +182,6 @@ impl<L: AsRef<Link>> Drop for Claim<L> {
 impl AsRef<Link> for Link {
     fn as_ref(&self) -> &Link {
         self
-    }
-}
-
-/// A buffer that the peer of a connection may use until it settles the loan.
-///
-/// Dropping it, as a timeout does, *parks* the buffer: the peer's key stays good, so that a late
-/// write does not break the connection, and the buffer is dropped once the peer settles or the
-/// connection ends.
-#[must_use = "dropping it parks the buffer"]
-pub struct Loan {
-    claim: Claim<Arc<Link>>,
-    remote: RemoteSlice,
-}
-
-impl Loan {
-    /// The memory, as the peer sees it.
-    pub fn remote(&self) -> RemoteSlice {
-        self.remote
-    }
-}
-
-impl fmt::Debug for Loan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loan").field("len", &self.remote.len()).finish_non_exhaustive()
     }
 }
 
@@ -247,13 +230,13 @@ impl Link {
     }
 
     /// Hands `value` to `start` once the work of `line` can start. If that never happens it comes back.
-    async fn begin<V, T>(
+    pub(super) async fn begin<V, T>(
         &self,
         timeout: Timeout,
         operation: &'static str,
         line: Line,
         value: V,
-        start: impl Fn(&mut Engine, V) -> Result<T, Rejected<V>>,
+        mut start: impl FnMut(&mut Engine, V) -> Result<T, Rejected<V>>,
     ) -> Result<T, Rejected<V>> {
         let (mut value, work) = (Some(value), line.work().unwrap_or(Work::Message));
         let attempt = |engine: &mut Engine| {
@@ -273,7 +256,7 @@ impl Link {
         operation: &'static str,
         slot: usize,
     ) -> (Result<()>, Option<Buffer>) {
-        let claim = Claim { link: self, slot: Some(slot) };
+        let claim = Claim::new(self, slot);
         let result = claim.redeem(timeout, operation, |engine, slot| engine.result(slot, operation)).await;
         result.map_or_else(|error| (Err(error), None), |(outcome, buffer, _shared)| (outcome, buffer))
     }
@@ -343,9 +326,50 @@ impl Link {
         self.until(timeout, SEND, Line::Message, |engine| engine.send_copy(bytes)).await?
     }
 
+    /// Sends a copy of both `parts`, and with it the end of the peer's loan if that is `settled`. Calls `posted` if the peer
+    /// may get it.
+    pub(crate) async fn send_parts(
+        &self,
+        timeout: Timeout,
+        parts: [&[u8]; 2],
+        settled: Option<RemoteSlice>,
+        mut posted: impl FnMut(),
+    ) -> Result<()> {
+        self.check_message(parts[0].len() + parts[1].len(), settled.is_some())?;
+        let attempt = |engine: &mut Engine| engine.noting(&mut posted, |engine| engine.send_parts(parts, settled));
+        self.until(timeout, SEND, Line::Message, attempt).await?
+    }
+
+    /// The same if that needs no wait.
+    pub(crate) fn try_send_parts(&self, parts: [&[u8]; 2], settled: Option<RemoteSlice>) -> Option<Result<()>> {
+        if let Err(error) = self.check_message(parts[0].len() + parts[1].len(), settled.is_some()) {
+            return Some(Err(error));
+        }
+        self.at_once(Line::Message, &mut |engine: &mut Engine| engine.send_parts(parts, settled))
+    }
+
+    pub(crate) fn try_send(&self, bytes: &[u8]) -> Result<()> {
+        let attempt = || self.try_send_parts([&[], bytes], None);
+        // A program that calls nothing else must still hear of a peer that has gone.
+        let sent = attempt().or_else(|| {
+ self.engine().tick();
+ attempt()
+});
+        sent.unwrap_or_else(|| {
+            let reason = self.engine().obstacle(Line::Message).unwrap_or("earlier calls have not finished");
+            Err(Error::new(ErrorKind::QueueFull, SEND, reason))
+        })
+    }
+
     pub(crate) async fn settle(&self, timeout: Timeout, loan: RemoteSlice, message: &[u8]) -> Result<()> {
-        self.check_message(message.len(), true)?;
-        self.until(timeout, SEND, Line::Message, |engine| engine.settle(loan, message)).await?
+        self.send_parts(timeout, [&[], message], Some(loan), || ()).await
+    }
+
+    pub(crate) async fn send_frozen(&self, timeout: Timeout, source: FrozenRange<'_>) -> Result<()> {
+        self.check_message(source.len, false)?;
+        let start = |engine: &mut Engine, ()| engine.start_frozen_send(source);
+        let slot = self.begin(timeout, SEND, Line::Message, (), start).await?;
+        self.finish(timeout, SEND, slot).await.0
     }
 
     #[cfg(feature = "tokio")]
@@ -384,35 +408,6 @@ impl Link {
     ) -> Result<Buffer, Rejected<Buffer>> {
         self.transfer(timeout, READ, Line::Read, buffer, |engine, buffer| engine.start_read(buffer, source))
             .await
-    }
-
-    pub(crate) async fn lend<A: Access>(
-        self: &Arc<Self>,
-        timeout: Timeout,
-        buffer: Buffer,
-        access: A,
-        message: &[u8],
-    ) -> Result<Loan, Rejected<Buffer>> {
-        if let Err(error) = self.check_message(message.len(), true) {
-            return Err(Rejected::new(error, buffer));
-        }
-        let start = |engine: &mut Engine, buffer| engine.lend(buffer, access, message);
-        let (slot, remote) = self.begin(timeout, LEND, Line::Loan, buffer, start).await?;
-        Ok(Loan { claim: Claim { link: Arc::clone(self), slot: Some(slot) }, remote })
-    }
-
-    /// Gets a loan's buffer back: when the peer has settled it or, if `forced`, as soon as can be.
-    pub(crate) async fn reclaim(
-        &self,
-        timeout: Timeout,
-        loan: Loan,
-        forced: bool,
-    ) -> Result<Buffer, Rejected<Buffer>> {
-        if !std::ptr::eq(self, &*loan.claim.link) {
-            return Err(Rejected::kept(Error::invalid(RECLAIM, "it was lent on another connection")));
-        }
-        let attempt = |engine: &mut Engine, slot| engine.reclaim(slot, forced);
-        loan.claim.redeem(timeout, RECLAIM, attempt).await.map_err(Rejected::kept)?
     }
 
     /// Says that no message follows, and waits until all that was sent has been acknowledged.

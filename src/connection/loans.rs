@@ -6,27 +6,23 @@ use super::engine::{Attempt, Blocked, Engine};
 use super::posting::any_error;
 use super::slots::State;
 use crate::error::{Error, Rejected, Result};
-use crate::memory::{Access, Buffer, RemoteSlice};
+use crate::memory::{Lent, RemoteSlice};
 use crate::protocol::wire::Kind;
 use crate::protocol::{Request, closed};
 use crate::queue::Done;
 use crate::request::Invalidate;
 
+pub(super) const LEND: &str = "lend a buffer";
 pub(super) const RECLAIM: &str = "take a lent buffer back";
 
 impl Engine {
     /// Opens a loan and tells the peer, under one doorbell. Returns its slot.
-    pub(super) fn lend<A: Access>(
-        &mut self,
-        buffer: Buffer,
-        access: A,
-        message: &[u8],
-    ) -> Result<(usize, RemoteSlice), Rejected<Buffer>> {
-        let Some(pair) = &mut self.pair else { return Err(Rejected::new(closed("this end"), buffer)) };
-        let loan = pair.lend(buffer, access)?;
+    pub(super) fn lend(&mut self, lent: Lent, head: &[u8], body: &[u8]) -> Result<(usize, RemoteSlice), Rejected<Lent>> {
+        let Some(pair) = &mut self.pair else { return Err(Rejected::new(closed("this end"), lent)) };
+        let loan = pair.lend_any(lent)?;
         let remote = loan.remote();
-        if let Err(error) = self.post_copy(Kind::Lending, message, Some(remote), Some(&loan)) {
-            return Err(match loan.revoke() {
+        if let Err(error) = self.post_copy(Kind::Lending, [head, body], Some(remote), Some(&loan)) {
+            return Err(match loan.revoke_any() {
                 Ok(buffer) => Rejected::new(error, buffer),
                 Err(stuck) => {
                     self.later.release(stuck);
@@ -55,8 +51,8 @@ impl Engine {
         };
         let settled = self.protocol.loans.close(loan.remote());
         let buffer = match self.pair.as_mut().zip(proof) {
-            Some((pair, proof)) => pair.reclaim(loan, proof),
-            None => loan.revoke(),
+            Some((pair, proof)) => pair.reclaim_any(loan, proof),
+            None => loan.revoke_any(),
         };
         let buffer = buffer.map_err(|stuck| -> Error {
             let (error, loan) = stuck.into_parts();
@@ -67,7 +63,7 @@ impl Engine {
     }
 
     /// The buffer of the loan in `slot`, once it is back. Unless `forced`, the peer must have settled it.
-    pub(super) fn reclaim(&mut self, slot: usize, forced: bool) -> Attempt<Result<Buffer, Rejected<Buffer>>> {
+    pub(super) fn reclaim(&mut self, slot: usize, forced: bool) -> Attempt<Result<Lent, Rejected<Lent>>> {
         if let State::Lent(loan) = self.slots.state(slot) {
             if forced {
                 self.protocol.loans.end(loan.remote());

@@ -22,19 +22,23 @@ pub(super) const NOTHING_SENT: &str = "the peer is alive, but has sent nothing";
 pub(super) const MOST_SPILLED: usize = 1 << 20;
 
 impl Engine {
-    /// Posts a copy of `bytes`, which was admitted, and after it `remote`. With `loan`, binds that first.
+    /// Posts a message that was admitted: a copy of `head`, `bytes` and `remote`. With `loan`, binds that first.
     #[inline(always)]
     pub(super) fn post_copy(
         &mut self,
         kind: Kind,
-        bytes: &[u8],
+        [head, bytes]: [&[u8]; 2],
         remote: Option<RemoteSlice>,
         loan: Option<&Loan>,
     ) -> Result<()> {
         let header = self.protocol.header(kind);
         let (remote, trailer) = (remote.map(|remote| remote.to_bytes()), self.framing.trailer(header));
-        let len = bytes.len() + remote.map_or(0, |it| it.len()) + trailer.map_or(0, |it| it.len());
+        let payload = head.len() + bytes.len();
+        let len = payload + remote.map_or(0, |it| it.len()) + trailer.map_or(0, |it| it.len());
         let mut buffer = self.message_pool.allocate(len)?;
+        if !head.is_empty() {
+            buffer.extend_from_slice(head)?;
+        }
         buffer.extend_from_slice(bytes)?;
         remote.iter().try_for_each(|remote| buffer.extend_from_slice(remote))?;
         trailer.iter().try_for_each(|trailer| buffer.extend_from_slice(trailer))?;
@@ -42,8 +46,8 @@ impl Engine {
         let posted = self.framing.post_detached(pair, loan, buffer, header, self.protocol.needs_fence());
         // They count as posted even if that failed, since the queue pair may give results for them.
         loan.iter().for_each(|_| self.protocol.posted(Request::Control, 0));
-        self.protocol.sent(kind, bytes.len());
-        posted.map(|()| self.stats.sent(bytes.len())).map_err(|error| self.end_after_post(error, SEND))
+        self.protocol.sent(kind, payload);
+        posted.map(|()| self.stats.sent(payload)).map_err(|error| self.end_after_post(error, SEND))
     }
 
     /// Turns a lack of lockable memory into a wait, while acknowledgements are to come: each gives a buffer back.
@@ -63,18 +67,28 @@ impl Engine {
     /// Sends a copy of `bytes` without waiting for its acknowledgement.
     #[inline(always)]
     pub(super) fn send_copy(&mut self, bytes: &[u8]) -> Attempt<Result<()>> {
+        self.send_parts([&[], bytes], None)
+    }
+
+    /// The same for a message in two parts, which ends the peer's loan if that is `settled`.
+    #[inline(always)]
+    pub(super) fn send_parts(&mut self, parts: [&[u8]; 2], settled: Option<RemoteSlice>) -> Attempt<Result<()>> {
+        let kind = settled.map_or(Kind::Message, |_| Kind::Settling);
         let posted = match self.admit(Work::Message, SEND)? {
-            Ok(()) => self.post_copy(Kind::Message, bytes, None, None),
+            Ok(()) => self.post_copy(kind, parts, settled, None),
             refused => refused,
         };
         self.wait_for_memory(posted)
     }
 
-    /// The same, and ends the peer's `loan`.
-    pub(super) fn settle(&mut self, loan: RemoteSlice, bytes: &[u8]) -> Attempt<Result<()>> {
-        let admitted = self.admit(Work::Message, SEND)?;
-        let posted = admitted.and_then(|()| self.post_copy(Kind::Settling, bytes, Some(loan), None));
-        self.wait_for_memory(posted)
+    /// Runs `send`, and calls `posted` if that gave the adapter a message, whether or not it failed.
+    #[inline(always)]
+    pub(super) fn noting<T>(&mut self, mut posted: impl FnMut(), send: impl FnOnce(&mut Self) -> T) -> T {
+        let (before, outcome) = (self.protocol.messages_mark(), send(self));
+        if self.protocol.messages_mark() != before {
+            posted();
+        }
+        outcome
     }
 
     /// Takes in a receive that succeeded, with its immediate data.

@@ -3,7 +3,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `link` | each operation, written once as a future |
+//! | `link`, `lending` | each operation, written once as a future |
 //! | `block` | driving such a future on the caller's thread |
 //! | `lock` | the connection's lock, and what is put off until it is released |
 //! | `engine`, `completions`, `messages`, `transfers`, `loans` | what is behind that lock. It never waits. |
@@ -17,6 +17,7 @@
 mod block;
 mod completions;
 mod engine;
+mod lending;
 mod lines;
 mod link;
 mod loans;
@@ -32,9 +33,9 @@ mod stats;
 mod transfers;
 
 pub(crate) use engine::Engine;
+pub use lending::{Loan, SharedLoan};
 pub(crate) use lines::Line;
 pub(crate) use link::Link;
-pub use link::Loan;
 pub(crate) use message_pool::MessagePool;
 pub(crate) use notifier::Notifier;
 pub(crate) use posting::Framing;

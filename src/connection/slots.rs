@@ -6,11 +6,11 @@ use std::task::Waker;
 
 use super::lock::Later;
 use crate::error::Result;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Lent};
 use crate::protocol::Request;
 use crate::queue::{Done, Loan};
 
-/// The frozen source of a write. Were the queue pair's reference the last, it would end under the lock.
+/// The frozen source of a send or a write. Were the queue pair's reference the last, it would end under the lock.
 pub(super) type SharedSource = Option<Arc<Buffer>>;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) enum State {
     Finished(Done, SharedSource),
     Lent(Loan),
     /// A loan's buffer, and whether the peer had settled it.
-    Returned(Result<Buffer>, bool),
+    Returned(Result<Lent>, bool),
 }
 
 #[derive(Default)]

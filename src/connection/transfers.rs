@@ -11,7 +11,7 @@ use crate::memory::{Buffer, FrozenRange, RemoteSlice};
 use crate::protocol::wire::Kind;
 use crate::protocol::{Protocol, Request, closed};
 use crate::queue::{Done, QueuePair};
-use crate::request::{Read, Source, Write};
+use crate::request::{Read, Registered, Source, Write};
 
 impl Engine {
     /// Posts the request that `post` makes with the tag given, and returns its slot. `count` tells the protocol.
@@ -43,16 +43,24 @@ impl Engine {
     }
 
     pub(super) fn start_send(&mut self, buffer: Buffer) -> Result<usize, Rejected<Buffer>> {
-        let (len, header, fenced) =
-            (buffer.len(), self.protocol.header(Kind::Message), self.protocol.needs_fence());
+        let len = buffer.len();
+        self.send(buffer, len, None)
+    }
+
+    pub(super) fn start_frozen_send(&mut self, source: FrozenRange<'_>) -> Result<usize, Rejected<()>> {
+        self.send(source, source.len, Some(Arc::clone(source.buffer)))
+    }
+
+    fn send<S: Registered>(&mut self, source: S, len: usize, shared: SharedSource) -> Result<usize, Rejected<S::Returned>> {
+        let (header, fenced) = (self.protocol.header(Kind::Message), self.protocol.needs_fence());
         let (state, count) =
-            (State::InFlight(Request::Transfer, None), |it: &mut Protocol| it.sent(Kind::Message, len));
+            (State::InFlight(Request::Transfer, shared), |it: &mut Protocol| it.sent(Kind::Message, len));
         let started =
             self.start(state, count, |framing, pair, tag| match framing.registered_trailer(header) {
-                None => framing.post(pair, None, framing.message(buffer, header, fenced).tag(tag)),
+                None => framing.post(pair, None, framing.message(source, header, fenced).tag(tag)),
                 Some(trailer) => framing
-                    .post(pair, None, framing.message((buffer, trailer), header, fenced).tag(tag))
-                    .map_err(|rejected| rejected.map(|(buffer, ())| buffer)),
+                    .post(pair, None, framing.message((source, trailer), header, fenced).tag(tag))
+                    .map_err(|rejected| rejected.map(|(source, ())| source)),
             });
         started.inspect(|_| self.stats.sent(len))
     }

@@ -37,7 +37,7 @@ access! {
     Atomic = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 }
 
-/// The flags that register memory for `A`: the adapter writes for a peer only where it may write at all.
-pub(super) fn registration_flags<A: Access>() -> u32 {
-    if A::REMOTE == sys::IBV_ACCESS_REMOTE_READ { A::REMOTE } else { A::REMOTE | sys::IBV_ACCESS_LOCAL_WRITE }
+/// The flags that register memory for `access`: the adapter writes for a peer only where it may write at all.
+pub(super) fn registration_flags(access: u32) -> u32 {
+    if access == sys::IBV_ACCESS_REMOTE_READ { access } else { access | sys::IBV_ACCESS_LOCAL_WRITE }
 }

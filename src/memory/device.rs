@@ -41,7 +41,7 @@ impl DeviceMemoryOptions {
     /// peers may write it.
     #[must_use]
     pub fn exposed<A: Access>(self, _access: A) -> Self {
-        Self { remote: registration_flags::<A>(), ..self }
+        Self { remote: registration_flags(A::REMOTE), ..self }
     }
 
     setters! {

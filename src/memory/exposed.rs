@@ -4,9 +4,8 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
-use super::access::registration_flags;
-use super::registration::{keys, register};
-use super::{Access, Buffer, PagedUse, ReadOnly, RemoteSlice, within};
+use super::registration::keys;
+use super::{Access, Buffer, Keeper, ReadOnly, RemoteSlice, within};
 use crate::error::{Action, Rejected, Result};
 use crate::sys::{self, Handle};
 
@@ -42,42 +41,11 @@ impl Buffer {
     /// # Errors
     /// Those of [`MemoryRegion::new`](super::MemoryRegion::new), with the buffer.
     pub fn expose<A: Access>(self, _access: A) -> Result<Exposed<A>, Rejected<Self>> {
-        if let Err(error) = self.check_filled("expose a buffer").and_then(|()| self.check_paging(A::REMOTE)) {
+        if let Err(error) = self.check_opening(A::REMOTE, "expose a buffer") {
             return Err(Rejected::new(error, self));
         }
-        let paging = self.registration().flags & sys::IBV_ACCESS_ON_DEMAND;
-        let flags = registration_flags::<A>() | paging | self.registration().ordering_for(A::REMOTE);
-        self.register_again(flags).map(|handle| Exposed { handle, _access: PhantomData })
-    }
-
-    /// Fails if peers are to have `access` to on-demand memory, and the adapter cannot page for that.
-    pub(crate) fn check_paging(&self, access: u32) -> Result<()> {
-        if access & sys::IBV_ACCESS_REMOTE_ATOMIC == 0 || !self.is_on_demand() {
-            return Ok(());
-        }
-        PagedUse::Atomic.check(self.registration().domain().context(), Action::Register)
-    }
-
-    fn register_again(self, flags: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let domain = self.registration().domain();
-        // SAFETY: the handle keeps the buffer, which is writable, until the new region is gone.
-        unsafe {
-            match register(domain, self.bytes(), flags) {
-                Ok(raw) => Ok(Handle::new(domain.verbs(), raw, self)),
-                Err(error) => Err(Rejected::new(error, self)),
-            }
-        }
-    }
-
-    /// Whether its region has bytes other than its `len`.
-    pub(crate) fn has_neighbours(&self) -> bool {
-        self.len() != self.registration().bytes().len()
-    }
-
-    /// Registers its `len` bytes as a local-only region of their own, for a window that allows `access`.
-    pub(crate) fn enclose(self, access: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let flags = self.registration().flags | self.registration().ordering_for(access);
-        self.register_again(flags)
+        // SAFETY: a buffer is writable, and `Exposed` keeps its invariant.
+        unsafe { self.open(A::REMOTE) }.map(|handle| Exposed { handle, _access: PhantomData })
     }
 }
 
@@ -184,11 +152,6 @@ impl<A: Access> Exposed<A> {
             let error = handle.kept().registration().domain().context().failure(Action::RevokeKey, &error);
             Rejected::new(error, Self { handle, _access: PhantomData })
         })
-    }
-
-    /// Forgets what peers may do, and with that every way to the bytes but revoking.
-    pub(crate) fn into_handle(self) -> Handle<sys::ibv_mr, Buffer> {
-        self.handle
     }
 
     /// The C region, valid while `self` lives.

@@ -82,7 +82,7 @@ pub(super) fn check_size(domain: &DomainCore, len: usize) -> Result<()> {
 }
 
 /// The local and the remote key of a region.
-pub(super) fn keys<K>(region: &Handle<sys::ibv_mr, K>) -> (u32, u32) {
+pub(crate) fn keys<K>(region: &Handle<sys::ibv_mr, K>) -> (u32, u32) {
     // SAFETY: the handle keeps the region live, and nothing changes its keys.
     unsafe { ((*region.raw()).lkey, (*region.raw()).rkey) }
 }

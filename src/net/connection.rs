@@ -2,7 +2,7 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Loan, Options, Received, Stream};
+use super::{Loan, Options, Received, SharedLoan, Stream};
 use crate::connection::Link;
 use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
@@ -17,6 +17,15 @@ macro_rules! common_methods {
         /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the process may not pin that much.
         pub fn allocate(&self, capacity: usize) -> $crate::Result<$crate::Buffer> {
             self.link().allocate(capacity)
+        }
+
+        /// Sends a copy of `bytes` if that needs no wait.
+        ///
+        /// # Errors
+        /// [`QueueFull`](crate::ErrorKind::QueueFull) if the peer or the send queue has no room now, or other calls are waiting
+        /// for it. Also if they are too long, or the connection is over.
+        pub fn try_send(&self, bytes: &[u8]) -> $crate::Result<()> {
+            self.link().try_send(bytes)
         }
 
         /// The domain that its buffers must be in.
@@ -122,6 +131,14 @@ impl Connection {
         self.link.block(self.timeout, |timeout| self.link.send(timeout, buffer))
     }
 
+    /// As [`send`](Self::send), from memory that other connections can send at the same time.
+    ///
+    /// # Errors
+    /// Those of `send`.
+    pub fn send_frozen(&self, source: FrozenRange<'_>) -> Result<()> {
+        self.link.block(self.timeout, |timeout| self.link.send_frozen(timeout, source))
+    }
+
     /// Sends a copy of `bytes`. It waits only if the peer has no room, not for the acknowledgement.
     ///
     /// # Errors
@@ -211,6 +228,31 @@ impl Connection {
     /// If the time runs out; the buffer is then dropped once the loan has ended.
     pub fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
         self.link.block(self.timeout, |timeout| self.link.reclaim(timeout, loan, true))
+    }
+
+    /// Lends `source` to the peer for reading, with `message`. The peer sees a loan like any other. Lend the same bytes on
+    /// other connections of their domain at once to replicate them without a copy.
+    ///
+    /// # Errors
+    /// Those of [`lend`](Self::lend).
+    pub fn lend_shared(&self, source: FrozenRange<'_>, message: &[u8]) -> Result<SharedLoan> {
+        self.link.block(self.timeout, |timeout| self.link.lend_shared(timeout, source, message))
+    }
+
+    /// Waits until the peer has settled `loan`, and lets go of its `Frozen`.
+    ///
+    /// # Errors
+    /// Those of [`reclaim`](Self::reclaim).
+    pub fn reclaim_shared(&self, loan: SharedLoan) -> Result<()> {
+        self.link.block(self.timeout, |timeout| self.link.reclaim_shared(timeout, loan, false))
+    }
+
+    /// As [`revoke`](Self::revoke), for a shared loan. Those of other connections stay open.
+    ///
+    /// # Errors
+    /// Those of `revoke`.
+    pub fn revoke_shared(&self, loan: SharedLoan) -> Result<()> {
+        self.link.block(self.timeout, |timeout| self.link.reclaim_shared(timeout, loan, true))
     }
 
     /// Uses the connection as a stream of bytes from now on.

@@ -52,5 +52,5 @@ pub use listener::{Incoming, Listener};
 pub use options::Options;
 pub use stream::Stream;
 
-pub use crate::connection::{Loan, Received, Stats};
+pub use crate::connection::{Loan, Received, SharedLoan, Stats};
 use crate::protocol::wire;

@@ -9,7 +9,7 @@ use crate::backend::Backend;
 use crate::connection::{Engine, Line, Link, Timeout};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
-use crate::net::{self, Loan, Options, Received, common_methods};
+use crate::net::{self, Loan, Options, Received, SharedLoan, common_methods};
 
 /// A reliable connection to one peer: the async [`net::Connection`], whose methods of the same names
 /// say more.
@@ -58,7 +58,7 @@ impl Connection {
         Ok(Self { link: Arc::clone(connection.link()), _driver: Arc::new(driver::spawn(connection)?) })
     }
 
-    pub(super) fn link(&self) -> &Arc<Link> {
+    pub(crate) fn link(&self) -> &Arc<Link> {
         &self.link
     }
 
@@ -70,6 +70,14 @@ impl Connection {
     /// If it is too long, or the connection is over. The buffer comes back.
     pub async fn send(&self, buffer: Buffer) -> Result<Buffer, Rejected<Buffer>> {
         self.link.send(Timeout::NONE, buffer).await
+    }
+
+    /// As [`send`](Self::send), from memory that other connections can send at the same time.
+    ///
+    /// # Errors
+    /// Those of `send`.
+    pub async fn send_frozen(&self, source: FrozenRange<'_>) -> Result<()> {
+        self.link.send_frozen(Timeout::NONE, source).await
     }
 
     /// Sends a copy of `bytes`. It waits only if the peer has no room.
@@ -149,6 +157,30 @@ impl Connection {
     /// If the adapter refuses to let go of the memory.
     pub async fn revoke(&self, loan: Loan) -> Result<Buffer, Rejected<Buffer>> {
         self.link.reclaim(Timeout::NONE, loan, true).await
+    }
+
+    /// Lends `source` to the peer for reading, with `message`. Other connections can have the same bytes at once.
+    ///
+    /// # Errors
+    /// Those of [`lend`](Self::lend).
+    pub async fn lend_shared(&self, source: FrozenRange<'_>, message: &[u8]) -> Result<SharedLoan> {
+        self.link.lend_shared(Timeout::NONE, source, message).await
+    }
+
+    /// Waits until the peer has settled `loan`, and lets go of its `Frozen`.
+    ///
+    /// # Errors
+    /// If the connection ends first.
+    pub async fn reclaim_shared(&self, loan: SharedLoan) -> Result<()> {
+        self.link.reclaim_shared(Timeout::NONE, loan, false).await
+    }
+
+    /// As [`revoke`](Self::revoke), for a shared loan. Those of other connections stay open.
+    ///
+    /// # Errors
+    /// Those of `revoke`.
+    pub async fn revoke_shared(&self, loan: SharedLoan) -> Result<()> {
+        self.link.reclaim_shared(Timeout::NONE, loan, true).await
     }
 
     /// Waits until the connection is over or the peer has closed its end, and says why.

@@ -17,8 +17,8 @@
 //! |---|---|
 //! | `receive`, `accept` | nothing is taken, so nothing is lost |
 //! | `send`, `write`, `read` | it is posted whole or not at all; the buffer is dropped, and so returns to its pool, once the adapter is done |
-//! | `send_bytes`, `settle`, `lend` | nothing was sent |
-//! | `reclaim`, or the `Loan` | the loan is parked until the peer settles it or the connection ends |
+//! | `send_bytes`, `settle`, `lend`, `lend_shared` | nothing was sent |
+//! | `reclaim`, `reclaim_shared`, or the loan | the loan is parked until the peer settles it or the connection ends |
 //!
 //! ```
 //! use safe_rdma::tokio::{Connection, Listener};

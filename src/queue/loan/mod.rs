@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use self::state::{Attached, LoanCore, TAKE_BACK};
 use crate::error::{Error, ErrorKind, Rejected, Result};
-use crate::memory::{Buffer, RemoteSlice};
+use crate::memory::{Buffer, Lent, RemoteSlice};
 use crate::request::{Bind, Invalidate, LoanSubject, Operation, WorkRequest};
 use crate::sys;
 
@@ -73,6 +73,11 @@ impl Loan {
     /// in or the queue pair is gone; also if the adapter refuses. The loan comes back.
     #[doc(alias = "ibv_dealloc_mw")]
     pub fn revoke(self) -> Result<Buffer, Rejected<Self>> {
+        self.revoke_any().map(Lent::into_buffer)
+    }
+
+    /// The same for a loan that may be a shared one, which no program gets.
+    pub(crate) fn revoke_any(self) -> Result<Lent, Rejected<Self>> {
         let busy = || Error::new(ErrorKind::InUse, TAKE_BACK, "a request for the loan is still in flight");
         // While a ring holds the loan, a bind may be under way. If the window were freed now, that bind would
         // act on the next window to get its number.

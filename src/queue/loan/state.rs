@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
 use crate::error::{Action, Error, ErrorKind, Rejected, Result};
-use crate::memory::{Buffer, DomainCore};
+use crate::memory::{DomainCore, Keeper, Lent};
 use crate::request::Operation;
 use crate::support::lock;
 use crate::sys::{self, Handle};
@@ -51,20 +51,20 @@ impl LoanRequests {
 enum LoanState {
     /// Idle if it has no buffer.
     Window(Handle<sys::ibv_mw, (Option<WindowBuffer>, Arc<DomainCore>)>),
-    Region(Handle<sys::ibv_mr, Buffer>),
-    Ended(Option<Buffer>),
+    Region(Handle<sys::ibv_mr, Lent>),
+    Ended(Option<Lent>),
 }
 
 /// The buffer under a window.
 enum WindowBuffer {
-    Plain(Buffer),
+    Plain(Lent),
     /// In a region of exactly its bytes: the adapter does not check a window's bounds, or no other region
     /// has the right ordering.
-    Enclosed(Handle<sys::ibv_mr, Buffer>),
+    Enclosed(Handle<sys::ibv_mr, Lent>),
 }
 
 impl WindowBuffer {
-    fn into_buffer(self) -> Result<Buffer, (Handle<sys::ibv_mr, Buffer>, io::Error)> {
+    fn into_buffer(self) -> Result<Lent, (Handle<sys::ibv_mr, Lent>, io::Error)> {
         match self {
             Self::Plain(buffer) => Ok(buffer),
             Self::Enclosed(region) => region.destroy(),
@@ -101,7 +101,7 @@ impl LoanCore {
     }
 
     /// A loan that is open through a registration of its own.
-    pub(super) fn region(queue_pair: u64, region: Handle<sys::ibv_mr, Buffer>) -> Self {
+    pub(super) fn region(queue_pair: u64, region: Handle<sys::ibv_mr, Lent>) -> Self {
         Self::new(queue_pair, LoanState::Region(region))
     }
 
@@ -109,25 +109,24 @@ impl LoanCore {
         Self { queue_pair, state: Mutex::new(state), requests: Arc::default() }
     }
 
-    /// Starts a new loan of `buffer` on this window, for `access`. With `enclose`, it gets a region of its own.
+    /// Starts a new loan of `buffer` on this window. With `enclose`, it gets a region of its own.
     ///
     /// # Safety
     /// The window is idle: new, or its last buffer was [detached](Self::detach).
     pub(super) unsafe fn attach(
         &self,
-        buffer: Buffer,
-        access: u32,
+        buffer: Lent,
         enclose: bool,
-    ) -> Result<Attached, Rejected<Buffer>> {
+    ) -> Result<Attached, Rejected<Lent>> {
         let mut state = lock(&self.state);
         *lock(&self.requests) = LoanRequests::default();
         let LoanState::Window(window) = &mut *state else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
-        let shared = if enclose { None } else { buffer.registration().region_for_window(access) };
+        let shared = if enclose { None } else { buffer.buffer().registration().region_for_window(buffer.access()) };
         let (region, buffer) = match shared {
             Some(region) => (region, WindowBuffer::Plain(buffer)),
-            None => buffer.enclose(access).map(|own| (own.raw(), WindowBuffer::Enclosed(own)))?,
+            None => buffer.enclose().map(|own| (own.raw(), WindowBuffer::Enclosed(own)))?,
         };
         // SAFETY: an idle window has no buffer, so nothing is taken out. It is live, and only its own
         // queue pair changes its key.
@@ -173,7 +172,7 @@ impl LoanCore {
     ///
     /// # Safety
     /// `key` is the present loan's, and `by` has invalidated it since that loan began.
-    pub(super) unsafe fn detach(&self, queue_pair: u64, key: u32, by: InvalidatedBy) -> Option<Buffer> {
+    pub(super) unsafe fn detach(&self, queue_pair: u64, key: u32, by: InvalidatedBy) -> Option<Lent> {
         let (mut state, requests) = (lock(&self.state), lock(&self.requests));
         let known = match by {
             InvalidatedBy::Request(id) => requests.invalidation == Some(id),
@@ -218,7 +217,7 @@ impl LoanCore {
     }
 
     /// The buffer of a loan that has [ended](Self::end).
-    pub(super) fn take_buffer(&self) -> Option<Buffer> {
+    pub(super) fn take_buffer(&self) -> Option<Lent> {
         match &mut *lock(&self.state) {
             LoanState::Ended(buffer) => buffer.take(),
             _ => None,
