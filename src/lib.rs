@@ -66,7 +66,8 @@
 //! | `verbs` (default) | everything but [`host`], linked to libibverbs and librdmacm; the build needs their headers, libclang and a C compiler |
 //! | `runtime-loading` | the same, but the build needs only Rust and a linker, and each library is loaded by its first use: a missing one is [`ErrorKind::NoDevice`]. It wins over `verbs` |
 //! | `sim` | simulated adapters, for tests: the module `sim`. By itself it needs nothing installed |
-//! | `tokio` | async connections; it turns on `verbs` |
+//! | `tokio` | async connections, and calls with bulk data in the module `rpc`; it turns on `verbs` |
+//! | `tower` | `tower::Service` for `rpc::Client`; it turns on `tokio` |
 //! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
 //! | `tracing` | debug events for set-up and teardown, and a warning for a lost connection; none for a request |
 //! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older, and links the libraries even with `runtime-loading` |
@@ -117,6 +118,8 @@ mod protocol;
 pub mod queue;
 #[cfg(feature = "api")]
 pub mod request;
+#[cfg(feature = "tokio")]
+pub mod rpc;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[cfg(feature = "sim")]

@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 use std::ffi::c_int;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::BuildHasherDefault;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::support::lock;
+use crate::support::{Spread, lock};
 use crate::sys::mlx5::format::{self, Completion, LOW_24};
 use crate::sys::mlx5::{self, QueueMemory, device_memory};
 use crate::sys::{self, ibv_wc};
@@ -266,22 +266,4 @@ fn received(kind: u8, entry: &Completion) -> Option<ibv_wc> {
     };
     completion.__bindgen_anon_1.imm_data = word;
     Some(completion)
-}
-
-/// Hashes a [`LaneKey`] with one multiplication. The adapter chooses the keys, so nobody can make them collide.
-#[derive(Default)]
-struct Spread(u64);
-
-impl Hasher for Spread {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
-    }
-
-    fn write_u32(&mut self, key: u32) {
-        self.0 = (self.0 ^ u64::from(key)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0.rotate_left(32)
-    }
 }

@@ -9,6 +9,7 @@ use super::loans::{LEND, RECLAIM};
 use super::{Line, Link};
 use crate::error::{Error, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, Lent, RemoteSlice};
+use crate::protocol::{Work, closed};
 
 /// A buffer that the peer of a connection may use until it settles the loan.
 ///
@@ -51,19 +52,27 @@ macro_rules! loan_methods {
 loan_methods!(Loan SharedLoan);
 
 impl Link {
-    /// Lends `lent` with a message that is `head` and then `body`. Calls `posted` if the peer may get that.
-    pub(crate) async fn lend_any(
+    /// Lends `lent` with a message that is `head` and then `body`. It stays where it is unless the peer has it, also if this
+    /// is dropped. Calls `posted` if the peer may get the message.
+    pub(crate) async fn lend_from(
         self: &Arc<Self>,
         timeout: Timeout,
-        lent: Lent,
+        lent: &mut Option<Lent>,
         [head, body]: [&[u8]; 2],
         mut posted: impl FnMut(),
-    ) -> Result<AnyLoan, Rejected<Lent>> {
-        if let Err(error) = self.check_message(head.len() + body.len(), true) {
-            return Err(Rejected::new(error, lent));
-        }
-        let start = |engine: &mut Engine, lent| engine.noting(&mut posted, |engine| engine.lend(lent, head, body));
-        let (slot, remote) = self.begin(timeout, LEND, Line::Loan, lent, start).await?;
+    ) -> Result<AnyLoan> {
+        self.check_message(head.len() + body.len(), true)?;
+        let attempt = |engine: &mut Engine| {
+            Ok(engine.admit(Work::Loan, LEND)?.and_then(|()| {
+                let value = lent.take().ok_or_else(|| closed("this end"))?;
+                engine.noting(&mut posted, |engine| engine.lend(value, head, body)).map_err(|rejected| {
+                    let error;
+                    (error, *lent) = rejected.into_parts();
+                    error
+                })
+            }))
+        };
+        let (slot, remote) = self.until(timeout, LEND, Line::Loan, attempt).await??;
         Ok(AnyLoan { claim: Claim::new(Arc::clone(self), slot), remote })
     }
 
@@ -88,12 +97,22 @@ impl Link {
         access: A,
         message: &[u8],
     ) -> Result<Loan, Rejected<Buffer>> {
-        let lent = self.lend_any(timeout, Lent::owned(buffer, access), [&[], message], || ()).await;
-        lent.map(Loan).map_err(|rejected| rejected.map(Lent::into_buffer))
+        let mut lent = Some(Lent::owned(buffer, access));
+        let loan = self.lend_from(timeout, &mut lent, [&[], message], || ()).await;
+        loan.map(Loan).map_err(|error| match lent {
+            Some(lent) => Rejected::new(error, lent.into_buffer()),
+            None => Rejected::kept(error),
+        })
     }
 
-    pub(crate) async fn reclaim(&self, timeout: Timeout, loan: Loan, forced: bool) -> Result<Buffer, Rejected<Buffer>> {
-        Lent::into_buffers(self.reclaim_any(timeout, loan.0, forced).await)
+    pub(crate) async fn reclaim(
+        &self,
+        timeout: Timeout,
+        loan: Loan,
+        forced: bool,
+    ) -> Result<Buffer, Rejected<Buffer>> {
+        let lent = self.reclaim_any(timeout, loan.0, forced).await;
+        lent.map(Lent::into_buffer).map_err(|rejected| rejected.map(Lent::into_buffer))
     }
 
     pub(crate) async fn lend_shared(
@@ -102,10 +121,15 @@ impl Link {
         source: FrozenRange<'_>,
         message: &[u8],
     ) -> Result<SharedLoan> {
-        Ok(SharedLoan(self.lend_any(timeout, Lent::shared(source), [&[], message], || ()).await?))
+        self.lend_from(timeout, &mut Some(Lent::shared(source)), [&[], message], || ()).await.map(SharedLoan)
     }
 
-    pub(crate) async fn reclaim_shared(&self, timeout: Timeout, loan: SharedLoan, forced: bool) -> Result<()> {
+    pub(crate) async fn reclaim_shared(
+        &self,
+        timeout: Timeout,
+        loan: SharedLoan,
+        forced: bool,
+    ) -> Result<()> {
         Ok(self.reclaim_any(timeout, loan.0, forced).await.map(drop)?)
     }
 }

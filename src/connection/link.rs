@@ -15,6 +15,7 @@ use super::{Line, Notifier, neighbours};
 use crate::cm::EventChannel;
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Buffer, FrozenRange, ProtectionDomain, RemoteSlice};
+use crate::protocol::wire::Announcement;
 use crate::protocol::{Work, closed};
 use crate::support::Deadline;
 
@@ -30,6 +31,8 @@ pub(crate) struct Link {
     pub(crate) local: SocketAddr,
     pub(crate) peer: SocketAddr,
     pub(crate) peer_data: Vec<u8>,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only `rpc` reads it"))]
+    pub(crate) peer_announcement: Announcement,
     pub(crate) is_plain: bool,
     /// The longest message that we take, and that the peer takes.
     pub(crate) message_size: usize,
@@ -230,13 +233,13 @@ impl Link {
     }
 
     /// Hands `value` to `start` once the work of `line` can start. If that never happens it comes back.
-    pub(super) async fn begin<V, T>(
+    async fn begin<V, T>(
         &self,
         timeout: Timeout,
         operation: &'static str,
         line: Line,
         value: V,
-        mut start: impl FnMut(&mut Engine, V) -> Result<T, Rejected<V>>,
+        start: impl Fn(&mut Engine, V) -> Result<T, Rejected<V>>,
     ) -> Result<T, Rejected<V>> {
         let (mut value, work) = (Some(value), line.work().unwrap_or(Work::Message));
         let attempt = |engine: &mut Engine| {
@@ -336,12 +339,17 @@ impl Link {
         mut posted: impl FnMut(),
     ) -> Result<()> {
         self.check_message(parts[0].len() + parts[1].len(), settled.is_some())?;
-        let attempt = |engine: &mut Engine| engine.noting(&mut posted, |engine| engine.send_parts(parts, settled));
+        let attempt =
+            |engine: &mut Engine| engine.noting(&mut posted, |engine| engine.send_parts(parts, settled));
         self.until(timeout, SEND, Line::Message, attempt).await?
     }
 
     /// The same if that needs no wait.
-    pub(crate) fn try_send_parts(&self, parts: [&[u8]; 2], settled: Option<RemoteSlice>) -> Option<Result<()>> {
+    pub(crate) fn try_send_parts(
+        &self,
+        parts: [&[u8]; 2],
+        settled: Option<RemoteSlice>,
+    ) -> Option<Result<()>> {
         if let Err(error) = self.check_message(parts[0].len() + parts[1].len(), settled.is_some()) {
             return Some(Err(error));
         }
@@ -352,9 +360,9 @@ impl Link {
         let attempt = || self.try_send_parts([&[], bytes], None);
         // A program that calls nothing else must still hear of a peer that has gone.
         let sent = attempt().or_else(|| {
- self.engine().tick();
- attempt()
-});
+            self.engine().tick();
+            attempt()
+        });
         sent.unwrap_or_else(|| {
             let reason = self.engine().obstacle(Line::Message).unwrap_or("earlier calls have not finished");
             Err(Error::new(ErrorKind::QueueFull, SEND, reason))
@@ -377,37 +385,39 @@ impl Link {
         self.until(timeout, super::messages::RECEIVE, Line::Receive, Engine::receive).await?
     }
 
-    pub(crate) async fn write(
+    /// Writes `buffer`, if `is_open` agrees under the lock just before that is posted.
+    pub(crate) async fn write_while(
         &self,
+        is_open: impl Fn() -> Result<()>,
         timeout: Timeout,
         buffer: Buffer,
         target: RemoteSlice,
     ) -> Result<Buffer, Rejected<Buffer>> {
-        self.transfer(timeout, WRITE, Line::Write, buffer, |engine, buffer| {
-            engine.start_write(buffer, target)
-        })
-        .await
+        let start = checked(is_open, |engine, buffer| engine.start_write(buffer, target));
+        self.transfer(timeout, WRITE, Line::Write, buffer, start).await
     }
 
-    pub(crate) async fn write_frozen(
+    pub(crate) async fn write_frozen_while(
         &self,
+        is_open: impl Fn() -> Result<()>,
         timeout: Timeout,
         source: FrozenRange<'_>,
         target: RemoteSlice,
     ) -> Result<()> {
-        let start = |engine: &mut Engine, ()| engine.start_frozen_write(source, target);
+        let start = checked(is_open, |engine, ()| engine.start_frozen_write(source, target));
         let slot = self.begin(timeout, WRITE, Line::Write, (), start).await?;
         self.finish(timeout, WRITE, slot).await.0
     }
 
-    pub(crate) async fn read(
+    pub(crate) async fn read_while(
         &self,
+        is_open: impl Fn() -> Result<()>,
         timeout: Timeout,
         buffer: Buffer,
         source: RemoteSlice,
     ) -> Result<Buffer, Rejected<Buffer>> {
-        self.transfer(timeout, READ, Line::Read, buffer, |engine, buffer| engine.start_read(buffer, source))
-            .await
+        let start = checked(is_open, |engine, buffer| engine.start_read(buffer, source));
+        self.transfer(timeout, READ, Line::Read, buffer, start).await
     }
 
     /// Says that no message follows, and waits until all that was sent has been acknowledged.
@@ -425,6 +435,22 @@ impl Link {
 
     pub(crate) fn abort(&self) {
         self.engine().end(closed("this end"));
+    }
+}
+
+/// For a transfer that has no condition.
+pub(crate) fn always() -> Result<()> {
+    Ok(())
+}
+
+/// `start`, unless `check` fails.
+fn checked<V>(
+    check: impl Fn() -> Result<()>,
+    start: impl Fn(&mut Engine, V) -> Result<usize, Rejected<V>>,
+) -> impl Fn(&mut Engine, V) -> Result<usize, Rejected<V>> {
+    move |engine, value| match check() {
+        Ok(()) => start(engine, value),
+        Err(error) => Err(Rejected::new(error, value)),
     }
 }
 

@@ -17,7 +17,12 @@ pub(super) const RECLAIM: &str = "take a lent buffer back";
 
 impl Engine {
     /// Opens a loan and tells the peer, under one doorbell. Returns its slot.
-    pub(super) fn lend(&mut self, lent: Lent, head: &[u8], body: &[u8]) -> Result<(usize, RemoteSlice), Rejected<Lent>> {
+    pub(super) fn lend(
+        &mut self,
+        lent: Lent,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<(usize, RemoteSlice), Rejected<Lent>> {
         let Some(pair) = &mut self.pair else { return Err(Rejected::new(closed("this end"), lent)) };
         let loan = pair.lend_any(lent)?;
         let remote = loan.remote();

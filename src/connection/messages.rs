@@ -72,7 +72,11 @@ impl Engine {
 
     /// The same for a message in two parts, which ends the peer's loan if that is `settled`.
     #[inline(always)]
-    pub(super) fn send_parts(&mut self, parts: [&[u8]; 2], settled: Option<RemoteSlice>) -> Attempt<Result<()>> {
+    pub(super) fn send_parts(
+        &mut self,
+        parts: [&[u8]; 2],
+        settled: Option<RemoteSlice>,
+    ) -> Attempt<Result<()>> {
         let kind = settled.map_or(Kind::Message, |_| Kind::Settling);
         let posted = match self.admit(Work::Message, SEND)? {
             Ok(()) => self.post_copy(kind, parts, settled, None),

@@ -35,7 +35,7 @@ mod transfers;
 pub(crate) use engine::Engine;
 pub use lending::{Loan, SharedLoan};
 pub(crate) use lines::Line;
-pub(crate) use link::Link;
+pub(crate) use link::{Link, always};
 pub(crate) use message_pool::MessagePool;
 pub(crate) use notifier::Notifier;
 pub(crate) use posting::Framing;

@@ -51,7 +51,12 @@ impl Engine {
         self.send(source, source.len, Some(Arc::clone(source.buffer)))
     }
 
-    fn send<S: Registered>(&mut self, source: S, len: usize, shared: SharedSource) -> Result<usize, Rejected<S::Returned>> {
+    fn send<S: Registered>(
+        &mut self,
+        source: S,
+        len: usize,
+        shared: SharedSource,
+    ) -> Result<usize, Rejected<S::Returned>> {
         let (header, fenced) = (self.protocol.header(Kind::Message), self.protocol.needs_fence());
         let (state, count) =
             (State::InFlight(Request::Transfer, shared), |it: &mut Protocol| it.sent(Kind::Message, len));

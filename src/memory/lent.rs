@@ -49,7 +49,11 @@ pub(crate) unsafe trait Keeper: Sized {
 ///
 /// # Safety
 /// The adapter may use the bytes as `flags` allows.
-unsafe fn register_again<K: Keeper>(keeper: K, flags: u32, access: u32) -> Result<Handle<sys::ibv_mr, K>, Rejected<K>> {
+unsafe fn register_again<K: Keeper>(
+    keeper: K,
+    flags: u32,
+    access: u32,
+) -> Result<Handle<sys::ibv_mr, K>, Rejected<K>> {
     let region = keeper.buffer().registration();
     // SAFETY: the caller's promise, and the handle keeps the bytes until the new region is gone.
     unsafe {
@@ -85,7 +89,11 @@ pub(crate) struct Lent {
 enum LentBytes {
     Owned(Buffer),
     /// The `len` bytes of `whole` from `offset` on.
-    Frozen { whole: Arc<Buffer>, offset: usize, len: usize },
+    Frozen {
+        whole: Arc<Buffer>,
+        offset: usize,
+        len: usize,
+    },
 }
 
 // SAFETY: as for `Buffer` and `Frozen`, and a `FrozenRange` lies within its buffer.
@@ -112,20 +120,20 @@ impl Lent {
 
     pub(crate) fn shared(range: FrozenRange<'_>) -> Self {
         let (whole, offset) = (Arc::clone(range.buffer), (range.address - range.buffer.address()) as usize);
-        Self { bytes: LentBytes::Frozen { whole, offset, len: range.len }, access: sys::IBV_ACCESS_REMOTE_READ }
+        Self {
+            bytes: LentBytes::Frozen { whole, offset, len: range.len },
+            access: sys::IBV_ACCESS_REMOTE_READ,
+        }
     }
 
     /// The buffer that was given to [`owned`](Self::owned). It must not be called for one that is shared.
     pub(crate) fn into_buffer(self) -> Buffer {
         match self.bytes {
             LentBytes::Owned(buffer) => buffer,
-            LentBytes::Frozen { .. } => unreachable!("a shared loan has a type of its own, which gives no buffer"),
+            LentBytes::Frozen { .. } => {
+                unreachable!("a shared loan has a type of its own, which gives no buffer")
+            }
         }
-    }
-
-    /// The same for either outcome of a call.
-    pub(crate) fn into_buffers(outcome: Result<Self, Rejected<Self>>) -> Result<Buffer, Rejected<Buffer>> {
-        outcome.map(Self::into_buffer).map_err(|rejected| rejected.map(Self::into_buffer))
     }
 
     pub(crate) fn access(&self) -> u32 {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Loan, Options, Received, SharedLoan, Stream};
-use crate::connection::Link;
+use crate::connection::{Link, always};
 use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 
@@ -171,7 +171,7 @@ impl Connection {
     /// [`RequestFailed`](crate::ErrorKind::RequestFailed) if the peer refuses the key, which ends the
     /// connection; and those of every call.
     pub fn write(&self, buffer: Buffer, target: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |timeout| self.link.write(timeout, buffer, target))
+        self.link.block(self.timeout, |timeout| self.link.write_while(always, timeout, buffer, target))
     }
 
     /// As [`write`](Self::write), from memory that other connections can send at the same time.
@@ -179,7 +179,7 @@ impl Connection {
     /// # Errors
     /// Those of `write`.
     pub fn write_frozen(&self, source: FrozenRange<'_>, target: RemoteSlice) -> Result<()> {
-        self.link.block(self.timeout, |timeout| self.link.write_frozen(timeout, source, target))
+        self.link.block(self.timeout, |timeout| self.link.write_frozen_while(always, timeout, source, target))
     }
 
     /// Reads all of `source` into `buffer`.
@@ -187,7 +187,7 @@ impl Connection {
     /// # Errors
     /// Those of [`write`](Self::write).
     pub fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.block(self.timeout, |timeout| self.link.read(timeout, buffer, source))
+        self.link.block(self.timeout, |timeout| self.link.read_while(always, timeout, buffer, source))
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, which finds them in the

@@ -16,7 +16,7 @@ use crate::support::{Deadline, lock};
 #[derive(Debug)]
 pub struct Listener {
     id: CmId,
-    options: Options,
+    pub(crate) options: Options,
     timeout: Duration,
     domains: Arc<SharedDomains>,
 }
@@ -224,8 +224,9 @@ impl Incoming {
     /// # Errors
     /// If the data is too long, in which case the request is refused without it, or the peer has gone.
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
-        let greeting =
-            self.options.greeting(version(self.request.id())?, private_data, cm::MAX_REJECT_DATA)?;
+        // A refusal has no room for an announcement.
+        let options = Options { announcement: Default::default(), ..self.options };
+        let greeting = options.greeting(version(self.request.id())?, private_data, cm::MAX_REJECT_DATA)?;
         self.request.reject(&greeting)
     }
 

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::wire::{MOST_DEPTH, MOST_MESSAGE};
+use super::wire::{Announcement, MOST_DEPTH, MOST_MESSAGE};
 use crate::completion::CompletionQueue;
 use crate::error::{Error, Result, one_to};
 use crate::memory::ProtectionDomain;
@@ -18,7 +18,7 @@ pub struct Options {
     pub(super) receive_depth: usize,
     pub(super) send_depth: usize,
     pub(super) timeout: Duration,
-    pub(super) connect_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(super) keepalive: Duration,
     pub(super) ack_timeout: Duration,
     pub(super) retries: Option<u8>,
@@ -30,7 +30,8 @@ pub struct Options {
     pub(super) relaxed_ordering: Option<bool>,
     pub(super) max_parked: usize,
     pub(super) source: Option<SocketAddr>,
-    pub(super) private_data: Vec<u8>,
+    pub(crate) private_data: Vec<u8>,
+    pub(super) announcement: Announcement,
     pub(super) domain: Option<Arc<ProtectionDomain<'static>>>,
     pub(super) share_domain: bool,
     pub(super) completion_queue: Option<Arc<CompletionQueue<'static>>>,
@@ -56,6 +57,7 @@ impl Default for Options {
             max_parked: 4 << 20,
             source: None,
             private_data: Vec::new(),
+            announcement: Announcement::default(),
             domain: None,
             share_domain: false,
             completion_queue: None,
@@ -128,6 +130,18 @@ impl Options {
     pub fn private_data(mut self, data: &[u8]) -> Self {
         self.private_data = data.to_vec();
         self
+    }
+
+    /// Has a request or an acceptance carry `announcement`, for `rpc`.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn announcing(self, announcement: Announcement) -> Result<Self> {
+        const OPERATION: &str = "set up a connection for calls";
+        if self.plain {
+            return Err(Error::invalid(OPERATION, "it is `plain`, and so has no loans"));
+        }
+        let most = crate::cm::MAX_CONNECT_DATA - super::wire::GREETING_LEN - announcement.len();
+        crate::error::at_most(OPERATION, "the private data's length", self.private_data.len(), most)?;
+        Ok(Self { announcement, ..self })
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -46,8 +46,15 @@ impl Options {
             at_most("set up a connection", "the private data's length", data.len(), room)?;
             return Ok(data.to_vec());
         }
-        Greeting { depth: self.receive_depth, message_size: self.message_size, data: data.to_vec(), scratch }
-            .encode(version, room)
+        let announcement = self.announcement;
+        Greeting {
+            depth: self.receive_depth,
+            message_size: self.message_size,
+            data: data.to_vec(),
+            scratch,
+            announcement,
+        }
+        .encode(version, room)
     }
 
     /// The greeting of the peer's request or acceptance, unless this is a plain connection.
@@ -160,6 +167,7 @@ impl Options {
             )),
             notifier: parts.notifier,
             domain: parts.domain,
+            peer_announcement: greeting.as_ref().map(|peer| peer.announcement).unwrap_or_default(),
             peer_data: greeting.map_or(peer_data, |greeting| greeting.data),
             spin: self.spin,
             linger: self.connect_timeout,

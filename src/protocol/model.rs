@@ -178,7 +178,13 @@ impl Model {
                 reads_apart: random.bool(),
                 iwarp,
             };
-            let peer = Greeting { depth: depths[1 - us], message_size: 1, data: Vec::new(), scratch: None };
+            let peer = Greeting {
+                depth: depths[1 - us],
+                message_size: 1,
+                data: Vec::new(),
+                scratch: None,
+                announcement: [0; 3],
+            };
             let (outgoing, acknowledged, arrived, inbox, calls, borrowed, loans, sent, taken) =
                 Default::default();
             let protocol = Protocol::new(settings, Some(&peer), !iwarp || us == 0, now);

@@ -29,6 +29,9 @@ pub(crate) enum Version {
     Iwarp = 2,
 }
 
+/// What a layer above says of itself, behind the rest of a greeting. 0.1.0 ignores it, and sends zeroes or nothing.
+pub(crate) type Announcement = [u8; 3];
+
 /// The private data of a request, an acceptance or a refusal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Greeting {
@@ -39,6 +42,8 @@ pub(crate) struct Greeting {
     pub(crate) data: Vec<u8>,
     /// On iWARP, except in a refusal: the bytes that the peer reads to confirm its requests.
     pub(crate) scratch: Option<RemoteSlice>,
+    /// The sender has left room for it, unless it is zeroes.
+    pub(crate) announcement: Announcement,
 }
 
 impl Greeting {
@@ -54,6 +59,9 @@ impl Greeting {
         if let Some(scratch) = self.scratch {
             bytes.put_u64(scratch.address());
             bytes.put_u32(scratch.key());
+        }
+        if self.announcement != Announcement::default() {
+            bytes.put_slice(&self.announcement);
         }
         Ok(bytes)
     }
@@ -82,10 +90,13 @@ impl Greeting {
                 ours as u8
             ))),
             Some(data) if (1..=MOST_DEPTH).contains(&depth) && (1..=MOST_MESSAGE).contains(&message_size) => {
-                let scratch = rest[data.len()..].get(..SCRATCH_LEN).filter(|_| ours == Version::Iwarp);
+                let scratch_len = if ours == Version::Iwarp { SCRATCH_LEN } else { 0 };
+                let (scratch, last) = rest[data.len()..].split_at_checked(scratch_len).unwrap_or_default();
+                let scratch = Some(scratch).filter(|it| !it.is_empty());
                 let scratch = scratch
                     .and_then(|mut it| RemoteSlice::new(it.get_u64(), SCRATCH_BYTES, it.get_u32()).ok());
-                Ok(Self { depth, message_size, data: data.to_vec(), scratch })
+                let announcement = last.first_chunk().copied().unwrap_or_default();
+                Ok(Self { depth, message_size, data: data.to_vec(), scratch, announcement })
             }
             _ => Err(wrong(format!(
                 "the peer's handshake is impossible: {depth} messages of {message_size} bytes, {len} bytes of data"
@@ -195,7 +206,13 @@ mod tests {
 
     #[test]
     fn the_greeting_has_a_fixed_form() {
-        let greeting = Greeting { depth: 16, message_size: 4096, data: b"hi".to_vec(), scratch: None };
+        let greeting = Greeting {
+            depth: 16,
+            message_size: 4096,
+            data: b"hi".to_vec(),
+            scratch: None,
+            announcement: [0; 3],
+        };
         let bytes = b"sRD\x01\0\0\x10\0\0\x10\0\x02hi";
         assert_eq!(greeting.encode(Version::Immediate, 56).unwrap(), bytes);
         assert_eq!(Greeting::decode(Version::Immediate, &[&bytes[..], &[0; 40]].concat()).unwrap(), greeting);
@@ -212,9 +229,15 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut accepted = 0;
         for _ in 0..50_000 {
-            let mut bytes = Greeting { depth: 16, message_size: 4096, data: vec![7; 20], scratch: None }
-                .encode(Version::Immediate, 56)
-                .unwrap();
+            let mut bytes = Greeting {
+                depth: 16,
+                message_size: 4096,
+                data: vec![7; 20],
+                scratch: None,
+                announcement: [0; 3],
+            }
+            .encode(Version::Immediate, 56)
+            .unwrap();
             (0..random.usize(..4)).for_each(|_| bytes[random.usize(..GREETING_LEN)] = random.u8(..));
             bytes.truncate(random.usize(..64));
             if let Ok(greeting) = Greeting::decode(Version::Immediate, &bytes) {

@@ -1,3 +1,4 @@
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{Stream, driver, lookup};
 use crate::backend::Backend;
-use crate::connection::{Engine, Line, Link, Timeout};
+use crate::connection::{Engine, Line, Link, Timeout, always};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
 use crate::net::{self, Loan, Options, Received, SharedLoan, common_methods};
@@ -37,9 +38,12 @@ impl Connection {
     /// # Errors
     /// Those of [`net::Connection::connect_with`].
     pub async fn connect_with(address: impl ToSocketAddrs, options: &Options) -> Result<Self> {
-        let (addresses, options) = (lookup(address).await?, options.clone());
-        // The other thread must be on the simulated node that this one has entered.
-        let backend = Backend::current()?;
+        let addresses = lookup(address).await?;
+        Self::dial(Backend::current()?, addresses, options.clone()).await
+    }
+
+    /// The other thread must be on the simulated node of `backend`, if it is one.
+    pub(crate) async fn dial(backend: Backend, addresses: Vec<SocketAddr>, options: Options) -> Result<Self> {
         let connect = move || backend.within(|| net::Connection::connect_with(&addresses[..], &options));
         let connected = tokio::task::spawn_blocking(connect).await;
         Self::from_blocking(
@@ -103,7 +107,7 @@ impl Connection {
     /// # Errors
     /// If the peer refuses the key, or the connection is over. The buffer comes back.
     pub async fn write(&self, buffer: Buffer, target: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.write(Timeout::NONE, buffer, target).await
+        self.link.write_while(always, Timeout::NONE, buffer, target).await
     }
 
     /// As [`write`](Self::write), from memory that other connections can send at the same time.
@@ -111,7 +115,7 @@ impl Connection {
     /// # Errors
     /// Those of `write`.
     pub async fn write_frozen(&self, source: FrozenRange<'_>, target: RemoteSlice) -> Result<()> {
-        self.link.write_frozen(Timeout::NONE, source, target).await
+        self.link.write_frozen_while(always, Timeout::NONE, source, target).await
     }
 
     /// Reads all of `source` into `buffer`.
@@ -119,7 +123,7 @@ impl Connection {
     /// # Errors
     /// Those of [`write`](Self::write).
     pub async fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
-        self.link.read(Timeout::NONE, buffer, source).await
+        self.link.read_while(always, Timeout::NONE, buffer, source).await
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, with `message`.

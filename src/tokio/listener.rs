@@ -39,6 +39,10 @@ impl Listener {
         self.0.get_ref().0.local_addr()
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.get_ref().0.options
+    }
+
     /// The device that it listens on.
     ///
     /// # Errors

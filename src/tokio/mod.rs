@@ -69,6 +69,6 @@ fn watch<T: AsFd>(source: T) -> Result<AsyncFd<Watched<T>>> {
         .map_err(|error| Error::os("register with Tokio", &error))
 }
 
-async fn lookup(address: impl tokio::net::ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+pub(crate) async fn lookup(address: impl tokio::net::ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     Ok(tokio::net::lookup_host(address).await.map_err(|error| crate::cm::lookup_failure(&error))?.collect())
 }

@@ -113,17 +113,14 @@ impl LoanCore {
     ///
     /// # Safety
     /// The window is idle: new, or its last buffer was [detached](Self::detach).
-    pub(super) unsafe fn attach(
-        &self,
-        buffer: Lent,
-        enclose: bool,
-    ) -> Result<Attached, Rejected<Lent>> {
+    pub(super) unsafe fn attach(&self, buffer: Lent, enclose: bool) -> Result<Attached, Rejected<Lent>> {
         let mut state = lock(&self.state);
         *lock(&self.requests) = LoanRequests::default();
         let LoanState::Window(window) = &mut *state else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
-        let shared = if enclose { None } else { buffer.buffer().registration().region_for_window(buffer.access()) };
+        let shared =
+            if enclose { None } else { buffer.buffer().registration().region_for_window(buffer.access()) };
         let (region, buffer) = match shared {
             Some(region) => (region, WindowBuffer::Plain(buffer)),
             None => buffer.enclose().map(|own| (own.raw(), WindowBuffer::Enclosed(own)))?,
