@@ -31,8 +31,8 @@ impl Plan {
             chunk.copy_from_slice(&data[..chunk.len()]);
             Ok(())
         };
-        let (session, get) = (client.session().await, || client.get(name, |_, _, _| Ok(())));
-        let request_us = 1e6 * median(self.requests, || session.call(Request::Status)).await?;
+        let (session, get) = (client.rpc.session().await?, || client.get(name, |_, _, _| Ok(())));
+        let request_us = 1e6 * median(self.requests, || client.call(&session, Request::Status)).await?;
         client.put(name, 4096, source).await?;
         let small_get_us = 1e6 * median(self.requests, get).await?;
         let mebibytes = self.size as f64 / f64::from(1 << 20);

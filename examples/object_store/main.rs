@@ -12,7 +12,7 @@ mod store;
 mod wire;
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -71,17 +71,14 @@ fn main() -> ExitCode {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut interrupt = signal(SignalKind::interrupt())?;
             let mut terminate = signal(SignalKind::terminate())?;
-            let stopped = if matches!(options.command, Command::Serve { .. }) {
-                Ok(())
-            } else {
-                Err("interrupted".into())
-            };
+            let is_server = matches!(options.command, Command::Serve { .. });
             // Dropping the work removes its temporary files.
             tokio::select! {
-                outcome = run(options) => outcome,
-                _ = interrupt.recv() => stopped,
-                _ = terminate.recv() => stopped,
+                outcome = run(options) => return outcome,
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
             }
+            if is_server { Ok(()) } else { Err("interrupted".into()) }
         })
     })
 }
@@ -105,9 +102,7 @@ async fn run(Options { command, timeout }: Options) -> Result<()> {
             get(&connect(addr).await?, &name, &file).await.map_err(cannot("get", &name))
         }
         Command::List { addr } => match list(&connect(addr).await?).await {
-            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
-                Ok(())
-            }
+            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => Ok(()),
             outcome => outcome,
         },
         Command::Delete { addr, name } => {
@@ -119,7 +114,7 @@ async fn run(Options { command, timeout }: Options) -> Result<()> {
 
 async fn put(client: &Client, name: &str, path: &Path) -> Result<()> {
     let file = regular(path).and_then(|_| File::open(path)).map_err(cannot("read", path))?;
-    let (size, bar) = (file.metadata()?.len(), progress_bar()?);
+    let (size, advance) = (file.metadata()?.len(), progress_bar()?);
     // The object would silently be cut short if the file is growing, or is one of /proc.
     let check_end = || match file.read_at(&mut [0], size) {
         Ok(0) => Ok(()),
@@ -127,7 +122,7 @@ async fn put(client: &Client, name: &str, path: &Path) -> Result<()> {
     };
     check_end()?;
     let source = |offset, chunk: &mut [u8]| {
-        advance(&bar, size, offset);
+        advance(size, offset);
         file.read_exact_at(chunk, offset).map_err(cannot("read", path)).and_then(|()| check_end())
     };
     client.put(name, size, source).await
@@ -136,15 +131,15 @@ async fn put(client: &Client, name: &str, path: &Path) -> Result<()> {
 async fn get(client: &Client, name: &str, path: &Path) -> Result<()> {
     // A link is followed, and a file that exists keeps its permissions.
     let (target, permissions) = match regular(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
+        Err(error) if error.kind() == ErrorKind::NotFound => (std::path::absolute(path)?, None),
         found => (fs::canonicalize(path)?, Some(found.map_err(cannot("write", path))?.permissions())),
     };
     let unwritable = |error: io::Error| cannot("write", path)(whose_disk("client", error.into()));
     let mode = permissions.clone().unwrap_or(Permissions::from_mode(0o666));
     let file = tempfile::Builder::new().permissions(mode).tempfile_in(target.parent().unwrap_or(&target));
-    let (file, bar) = (file.map_err(unwritable)?, progress_bar()?);
+    let (file, advance) = (file.map_err(unwritable)?, progress_bar()?);
     let sink = |size, offset, chunk: &[u8]| {
-        advance(&bar, size, offset);
+        advance(size, offset);
         file.as_file().write_all_at(chunk, offset).map_err(unwritable)
     };
     file.as_file().set_len(client.get(name, sink).await?).map_err(unwritable)?;
@@ -167,24 +162,20 @@ async fn list(client: &Client) -> Result<()> {
 
 /// Chunks go to and from any offset, which a pipe or a device does not allow.
 fn regular(path: &Path) -> io::Result<fs::Metadata> {
-    Some(fs::metadata(path)?)
-        .filter(fs::Metadata::is_file)
-        .ok_or(io::Error::other("it is not a regular file"))
+    let metadata = fs::metadata(path)?;
+    if metadata.is_file() { Ok(metadata) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
-fn progress_bar() -> Result<ProgressBar> {
+/// Shows how far a transfer of some size has got. A short one draws nothing.
+fn progress_bar() -> Result<impl Fn(u64, u64)> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?;
-    Ok(ProgressBar::no_length().with_style(style))
-}
-
-/// A short transfer draws nothing.
-fn advance(bar: &ProgressBar, size: u64, offset: u64) {
-    if bar.elapsed() > Duration::from_millis(500) {
-        bar.update(|state| {
-            state.set_len(size);
-            state.set_pos(offset);
-        });
-    }
+    let bar = ProgressBar::no_length().with_style(style);
+    Ok(move |size, offset| {
+        if bar.elapsed() > Duration::from_millis(500) {
+            bar.set_length(size);
+            bar.set_position(offset);
+        }
+    })
 }
 
 fn cannot<E: std::fmt::Display>(verb: &str, what: impl std::fmt::Debug) -> impl FnOnce(E) -> Failure {

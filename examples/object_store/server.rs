@@ -1,30 +1,24 @@
-//! The server. It alone posts RDMA reads and writes, and no key ever opens its memory.
-//!
-//! A pool buffer is held only while the disk or an adapter works on it, never while a client's
-//! program has to act. That is why a stalled client cannot keep one.
+//! The server. It alone posts RDMA reads and writes, and no key ever opens its memory. A pool buffer waits
+//! only for the disk or an adapter, never for a client's program, so a stalled client cannot keep one.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use safe_rdma::net::Incoming;
-use safe_rdma::tokio::{Connection, Listener};
-use safe_rdma::{Buffer, BufferPool, ErrorKind, MemoryOptions, ProtectionDomain, Rejected, RemoteSlice};
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{error::Elapsed, sleep, timeout};
+use safe_rdma::rpc::{Request, Server};
+use safe_rdma::tokio::Listener;
+use safe_rdma::{BufferPool, ProtectionDomain};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use crate::common::Result;
+use crate::common::{Failure, Result};
 use crate::store::{Object, Store, Upload, whose_disk};
-use crate::wire::{self, CHUNK, GREETING, MOST_OPEN, Reply, Request};
+use crate::wire::{self, CHUNK, MOST_OPEN, PAGE_VERSION, Reply, Request::*};
 
 /// How many requests of one connection are served at once, and so how many buffers it can use.
 const SHARE: usize = 4;
-/// How often to look for devices that have been removed.
-const REMOVAL_CHECK: Duration = Duration::from_secs(3);
-/// The pause after a request could not be taken, so that a lasting failure does not use up a processor.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const NOT_READING: &str = "the handle is not open for reading";
+const NOT_WRITING: &str = "the handle is not open for writing";
 
 #[derive(clap::Args)]
 pub struct Limits {
@@ -37,157 +31,68 @@ pub struct Limits {
 }
 
 /// The listener's domain for each device, with the pool that is in it.
-type Pools = Vec<(Arc<ProtectionDomain<'static>>, BufferPool)>;
+type Pools = Mutex<Vec<(Arc<ProtectionDomain<'static>>, BufferPool)>>;
 
 pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: Duration) -> Result<()> {
-    let (store, mut pools, mut sessions) = (Arc::new(store), Pools::new(), JoinSet::new());
+    let (store, pools) = (Arc::new(store), Pools::default());
+    let server = Server::new()
+        .max_connections(limits.max_connections.into())
+        .max_requests(SHARE)
+        .patience(patience)
+        .idle_timeout(patience)
+        // A close must not overtake its open, nor an open the close that makes room for it.
+        .in_order(|body| matches!(wire::decode(body), Ok(Open { .. } | Create { .. } | Close { .. })))
+        .on_error(|peer, error| eprintln!("{}{error}", peer.map_or(String::new(), |at| format!("{at}: "))));
+    let mut serving = Box::pin(server.serve_each(listener, |incoming| {
+        let pool = pool_in(incoming.domain()?, &pools, limits.buffers)?;
+        let (objects, uploads) = Default::default();
+        let session = Arc::new(Session { pool, store: Arc::clone(&store), objects, uploads });
+        Ok(move |call| Arc::clone(&session).answer(call))
+    }));
     loop {
-        let request = tokio::select! {
-            biased;
-            never = drop_removed(&mut pools) => match never {},
-            request = listener.next_request() => request,
-        };
-        let request = match request {
-            Ok(request) => request,
-            Err(error) if error.kind() == ErrorKind::DeviceGone => return Err(error.into()),
-            Err(error) => {
-                eprintln!("{error}");
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
-        while sessions.try_join_next().is_some() {}
-        let peer = request.peer_addr();
-        let report = move |error| eprintln!("{peer}: {error}");
-        match admit(&request, sessions.len(), &limits, &mut pools) {
-            Err(reason) => {
-                let _ = request.reject(brief(&reason.to_string()).as_bytes());
-                report(reason);
-            }
-            Ok(pool) => {
-                let store = Arc::clone(&store);
-                let accepted = request.accept();
-                let session = async move {
-                    let connection = Connection::from_blocking(accepted?)?;
-                    let session = Session {
-                        connection: connection.clone(),
-                        pool,
-                        store,
-                        patience,
-                        open: Mutex::default(),
-                    };
-                    // A request to a silent client would otherwise keep its shared buffer while the close lingers.
-                    Arc::new(session).run().await.inspect_err(|_| connection.abort())
-                };
-                sessions.spawn(async move { session.await.unwrap_or_else(report) });
-            }
+        // Removing a device waits until its pool is dropped, so that is checked now and then.
+        match timeout(Duration::from_secs(3), &mut serving).await {
+            Ok(outcome) => return Ok(outcome?),
+            Err(_) => lock(&pools).retain(|(domain, _)| !domain.context().is_removed()),
         }
     }
 }
 
-/// Keeps dropping the pools of devices that have been removed, whose removal waits for that.
-async fn drop_removed(pools: &mut Pools) -> Infallible {
-    loop {
-        pools.retain(|(domain, _)| !domain.context().is_removed());
-        sleep(REMOVAL_CHECK).await;
-    }
-}
-
-/// As much of `reason` as a refusal can carry.
-fn brief(reason: &str) -> String {
-    reason.chars().take_while(|&c| c != '\n').filter(char::is_ascii).take(Incoming::MAX_REJECT_DATA).collect()
-}
-
-/// The pool for `request`, or why it is refused.
-fn admit(request: &Incoming, connections: usize, limits: &Limits, pools: &mut Pools) -> Result<BufferPool> {
-    if request.private_data() != GREETING.as_bytes() {
-        return Err(format!("this server speaks only {GREETING}").into());
-    }
-    if connections >= limits.max_connections.into() {
-        return Err(format!("the server is at its limit of {connections} connections").into());
-    }
-    let domain = request.domain()?;
-    if let Some((_, pool)) = pools.iter().find(|(known, _)| Arc::ptr_eq(known, &domain)) {
+fn pool_in(domain: Arc<ProtectionDomain<'static>>, pools: &Pools, buffers: u16) -> Result<BufferPool> {
+    if let Some((_, pool)) = lock(pools).iter().find(|(known, _)| Arc::ptr_eq(known, &domain)) {
         return Ok(pool.clone());
     }
-    let aligned = MemoryOptions::new().alignment(4096);
-    let pool = BufferPool::with_options(&domain, limits.buffers.into(), CHUNK, &aligned)?;
-    pools.push((domain, pool.clone()));
-    Ok(pool)
+    wire::pool(&domain, buffers.into()).inspect(|pool| lock(pools).push((domain, pool.clone())))
 }
 
-#[derive(Clone)]
-enum Handle {
-    Reading(Arc<Object>),
-    Writing(Arc<Upload>),
-}
-
+/// What one connection has open, by handle.
 struct Session {
-    connection: Connection,
     pool: BufferPool,
     store: Arc<Store>,
-    patience: Duration,
-    open: Mutex<BTreeMap<u64, Handle>>,
+    objects: Mutex<BTreeMap<u64, Arc<Object>>>,
+    uploads: Mutex<BTreeMap<u64, Arc<Upload>>>,
 }
 
 impl Session {
-    /// Serves one client until it leaves, falls silent or talks nonsense.
-    async fn run(self: Arc<Self>) -> Result<()> {
-        let mut tasks = JoinSet::new();
-        loop {
-            // While its share is in use nothing is received, and the library's credits hold the client back.
-            let message = tokio::select! {
-                biased;
-                Some(outcome) = tasks.join_next() => { outcome??; continue }
-                message = self.connection.receive(), if tasks.len() < SHARE => match message {
-                    Err(error) if error.kind() == ErrorKind::Closed => return Ok(()),
-                    message => message?,
-                },
-                () = async { sleep(self.patience).await }, if tasks.is_empty() => return Ok(()),
-            };
-            let ((id, request), loan) = (wire::decode(&message)?, message.loan());
-            drop(message);
-            // A close must not overtake its open, nor an open the close that makes room for it.
-            if matches!(request, Request::Open { .. } | Request::Create { .. } | Request::Close { .. }) {
-                Arc::clone(&self).answer(id, request, loan).await?;
-            } else {
-                // Boxed, since spawning copies the future many times.
-                tasks.spawn(Box::pin(Arc::clone(&self).answer(id, request, loan)));
-            }
-        }
+    async fn answer(self: Arc<Self>, call: Request) -> Result<Vec<u8>> {
+        let failed = |error: Failure| Reply::Failed(error.to_string().chars().take(120).collect());
+        wire::encode(&self.perform(&call).await.unwrap_or_else(failed))
     }
 
-    /// An error from here ends the connection. A request that fails only gets a reply that says so.
-    async fn answer(self: Arc<Self>, id: u64, request: Request, loan: Option<RemoteSlice>) -> Result<()> {
-        let reply = match self.perform(id, request, loan).await {
-            Err(error) if error.is::<safe_rdma::Error>() || error.is::<Elapsed>() => return Err(error),
-            reply => {
-                reply.unwrap_or_else(|error| Reply::Failed(error.to_string().chars().take(120).collect()))
+    async fn perform(&self, call: &Request) -> Result<Reply> {
+        let (store, open) = (Arc::clone(&self.store), lock(&self.objects).len() + lock(&self.uploads).len());
+        match wire::decode(call).map_err(|error| disconnect(call, error))? {
+            Open { .. } | Create { .. } if open >= MOST_OPEN => {
+                Err(format!("a connection can have at most {MOST_OPEN} objects open").into())
             }
-        };
-        let reply = wire::encode(&(id, reply))?;
-        let sent = match loan {
-            Some(loan) => timeout(self.patience, self.connection.settle(loan, &reply)).await,
-            None => timeout(self.patience, self.connection.send_bytes(&reply)).await,
-        };
-        Ok(sent.map_err(|_| "the client has stopped reading its replies")??)
-    }
-
-    async fn perform(&self, id: u64, request: Request, loan: Option<RemoteSlice>) -> Result<Reply> {
-        let store = Arc::clone(&self.store);
-        let loan =
-            loan.filter(|loan| loan.len() <= CHUNK).ok_or("the request needs a loan of at most a chunk");
-        match request {
-            Request::Open { name } => {
-                let object = disk(move || store.open(&name)).await?;
-                let size = object.size;
-                self.keep(id, Handle::Reading(Arc::new(object))).map(|()| Reply::Opened { size })
+            Open { name } => {
+                let object = Arc::new(disk(move || store.open(&name)).await?);
+                lock(&self.objects).insert(call.id(), Arc::clone(&object));
+                Ok(Reply::Opened { size: object.size })
             }
-            Request::Read { handle, index } => {
-                let Some(Handle::Reading(object)) = self.open().get(&handle).cloned() else {
-                    return Err("the handle is not open for reading".into());
-                };
-                let (loan, mut buffer) = (loan?, self.pool.acquire().await);
+            Read { handle, index } => {
+                let object = lock(&self.objects).get(&handle).cloned().ok_or(NOT_READING)?;
+                let mut buffer = self.pool.acquire().await;
                 buffer.set_len(CHUNK)?;
                 // Going to another thread and back takes longer than copying a chunk from the page cache.
                 let ((len, checksum), mut buffer) = match object.read_cached(index, &mut buffer) {
@@ -196,65 +101,42 @@ impl Session {
                 };
                 // What lies beyond is left from another client.
                 buffer.truncate(len);
-                self.fill(loan, buffer, checksum).await
+                in_time(call, call.push(buffer)).await??;
+                Ok(Reply::Filled { len, checksum })
             }
-            Request::Create { name, size } => {
+            Create { name, size } => {
                 let upload = disk(move || store.create(name, size)).await?;
-                self.keep(id, Handle::Writing(Arc::new(upload))).map(|()| Reply::Done)
+                lock(&self.uploads).insert(call.id(), Arc::new(upload));
+                Ok(Reply::Done)
             }
-            Request::Write { handle, index, checksum } => {
-                let Some(Handle::Writing(upload)) = self.open().get(&handle).cloned() else {
-                    return Err("the handle is not open for writing".into());
-                };
-                let data = transfer(self.connection.read(self.pool.acquire().await, loan?)).await?;
+            Write { handle, index, checksum } => {
+                let upload = lock(&self.uploads).get(&handle).cloned().ok_or(NOT_WRITING)?;
+                let data = in_time(call, call.pull(self.pool.acquire().await)).await??;
                 disk(move || upload.write(index, &data, checksum)).await.map(|()| Reply::Done)
             }
-            Request::Commit { handle } => {
-                let Some(Handle::Writing(upload)) = self.open().remove(&handle) else {
-                    return Err("the handle is not open for writing".into());
-                };
+            Commit { handle } => {
+                let upload = lock(&self.uploads).remove(&handle).ok_or(NOT_WRITING)?;
                 let upload = Arc::into_inner(upload).ok_or("a chunk is still being written")?;
                 disk(move || store.commit(upload)).await.map(|()| Reply::Done)
             }
-            Request::Close { handle } => {
-                self.open().remove(&handle);
+            Close { handle } => {
+                lock(&self.objects).remove(&handle);
+                lock(&self.uploads).remove(&handle);
                 Ok(Reply::Done)
             }
-            Request::List { after } => {
-                let page = disk(move || wire::encode(&store.list(&after)?)).await?;
-                let (loan, mut buffer) = (loan?, self.pool.acquire().await);
+            List { after } => {
+                let page = disk(move || wire::encode(&(PAGE_VERSION, store.list(&after)?))).await?;
+                let mut buffer = self.pool.acquire().await;
                 buffer.extend_from_slice(&page)?;
-                self.fill(loan, buffer, crc32fast::hash(&page)).await
+                in_time(call, call.push(buffer)).await??;
+                Ok(Reply::Filled { len: page.len(), checksum: crc32fast::hash(&page) })
             }
-            Request::Delete { name } => disk(move || store.delete(&name)).await.map(|()| Reply::Done),
-            Request::Status => {
+            Delete { name } => disk(move || store.delete(&name)).await.map(|()| Reply::Done),
+            Status => {
                 let (free_buffers, buffers) = (self.pool.available(), self.pool.count());
-                Ok(Reply::Status { free_buffers, buffers, open: self.open().len() })
+                Ok(Reply::Status { free_buffers, buffers, open })
             }
         }
-    }
-
-    /// Writes `buffer` to the client's memory.
-    async fn fill(&self, loan: RemoteSlice, buffer: Buffer, checksum: u32) -> Result<Reply> {
-        let len = buffer.len();
-        if len > loan.len() {
-            return Err(format!("the loan is too small for {len} bytes").into());
-        }
-        transfer(self.connection.write(buffer, loan)).await?;
-        Ok(Reply::Filled { len, checksum })
-    }
-
-    fn open(&self) -> MutexGuard<'_, BTreeMap<u64, Handle>> {
-        self.open.lock().expect("no holder panics")
-    }
-
-    fn keep(&self, id: u64, handle: Handle) -> Result<()> {
-        let mut open = self.open();
-        if open.len() >= MOST_OPEN {
-            return Err(format!("a connection can have at most {MOST_OPEN} objects open").into());
-        }
-        open.insert(id, handle);
-        Ok(())
     }
 }
 
@@ -262,10 +144,18 @@ async fn disk<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'stat
     spawn_blocking(work).await?.map_err(|error| whose_disk("server", error))
 }
 
-/// Waits for an RDMA read or write. It holds a shared buffer and needs only the client's adapter, so
-/// it gets little time.
-fn transfer(
-    request: impl Future<Output = Result<Buffer, Rejected<Buffer>>>,
-) -> impl Future<Output = Result<Buffer>> {
-    timeout(Duration::from_secs(5), request).map(|outcome| Ok(outcome?.map_err(safe_rdma::Error::from)?))
+/// A pull or a push holds a shared buffer and needs only the client's adapter, so it gets little time.
+async fn in_time<T>(call: &Request, transfer: impl Future<Output = T>) -> Result<T> {
+    let late = |_| disconnect(call, "the client's adapter does not answer".into());
+    timeout(Duration::from_secs(5), transfer).await.map_err(late)
+}
+
+fn disconnect(call: &Request, reason: Failure) -> Failure {
+    eprintln!("{}: {reason}", call.peer_addr());
+    call.disconnect();
+    reason
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
 }

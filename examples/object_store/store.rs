@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind::*, IoSliceMut};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -173,15 +173,13 @@ fn trailer(name: &str, size: u64) -> Vec<u8> {
 }
 
 fn missing(error: io::Error) -> Failure {
-    if error.kind() == ErrorKind::NotFound { "there is no such object".into() } else { error.into() }
+    if error.kind() == NotFound { "there is no such object".into() } else { error.into() }
 }
 
 /// A transfer has a disk at each end, so an error about a full one says that it is `owner`'s.
 pub fn whose_disk(owner: &str, error: Failure) -> Failure {
     match error.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-            format!("the {owner}'s disk is full: {error}").into()
-        }
+        Some(StorageFull | QuotaExceeded) => format!("the {owner}'s disk is full: {error}").into(),
         _ => error,
     }
 }

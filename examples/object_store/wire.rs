@@ -1,23 +1,24 @@
 //! What the client and the server say to each other, and the limits that both know.
 
+use std::sync::Arc;
+
 use safe_rdma::net::Options;
+use safe_rdma::{BufferPool, MemoryOptions, ProtectionDomain};
 use serde::{Deserialize, Serialize};
 
 use crate::common::Result;
-
-pub const VERSION: u8 = 1;
-/// Both ends give this as their private data, so a stranger is turned away before it costs memory.
-pub const GREETING: &str = "object_store 1";
 
 /// Objects move, and are checksummed, in pieces of this size.
 pub const CHUNK: usize = 256 << 10;
 /// In hexadecimal this is the longest name that a file can have.
 pub const MOST_NAME: usize = 127;
-pub const MOST_SIZE: u64 = 64 << 30;
+const MOST_GIB: u64 = 64;
+pub const MOST_SIZE: u64 = MOST_GIB << 30;
 /// How many objects one connection can have open.
 pub const MOST_OPEN: usize = 64;
 /// How many entries a page of the list has. The longest ones fit in a chunk.
 pub const PAGE: usize = 1000;
+pub const PAGE_VERSION: u8 = 1;
 
 /// `Open` and `Create` make a handle, which is their own id. The client thus knows it, and can close
 /// it, even if it stops waiting for the reply. `Read`, `Write` and `List` come with a loan.
@@ -34,44 +35,36 @@ pub enum Request {
     Status,
 }
 
+/// `Filled` says that the server has written `len` bytes to the start of the loan.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Failed(String),
     Done,
-    Opened {
-        size: u64,
-    },
-    /// The server has written `len` bytes to the start of the loan.
-    Filled {
-        len: usize,
-        checksum: u32,
-    },
-    Status {
-        free_buffers: usize,
-        buffers: usize,
-        open: usize,
-    },
+    Opened { size: u64 },
+    Filled { len: usize, checksum: u32 },
+    Status { free_buffers: usize, buffers: usize, open: usize },
 }
 
 /// Names and sizes, in order. A damaged object has no size.
 pub type Page = Vec<(String, Option<u64>)>;
 
-/// Only requests travel as messages, so a connection pins little.
+/// Only requests travel as messages, so a connection pins little. The private data turns strangers away.
 pub fn options() -> Options {
-    Options::new().message_size(512).send_depth(32).private_data(GREETING.as_bytes())
+    Options::new().message_size(512).send_depth(32).private_data(b"object_store 1")
+}
+
+pub fn pool(domain: &Arc<ProtectionDomain<'static>>, chunks: usize) -> Result<BufferPool> {
+    Ok(BufferPool::with_options(domain, chunks, CHUNK, &MemoryOptions::new().alignment(4096))?)
 }
 
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(64);
-    bytes.push(VERSION);
-    Ok(postcard::to_extend(value, bytes).map_err(|error| error.to_string())?)
+    Ok(postcard::to_extend(value, Vec::with_capacity(64)).map_err(|error| error.to_string())?)
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    match bytes.split_first().map(|(version, rest)| (*version, postcard::take_from_bytes(rest))) {
-        Some((VERSION, Ok((value, [])))) => Ok(value),
-        Some((VERSION, _)) | None => Err("the peer sent a malformed message".into()),
-        Some((other, _)) => Err(format!("the peer sent a message of version {other}, not {VERSION}").into()),
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err("the peer sent a malformed message".into()),
     }
 }
 
@@ -86,10 +79,7 @@ pub fn check_name(name: &str) -> Result<()> {
 pub fn chunks(size: u64) -> Result<u32> {
     match size {
         ..=MOST_SIZE => Ok(size.div_ceil(CHUNK as u64) as u32),
-        _ => {
-            Err(format!("an object has at most {} GiB, and this one has {size} bytes", MOST_SIZE >> 30)
-                .into())
-        }
+        _ => Err(format!("an object has at most {MOST_GIB} GiB, and this one has {size} bytes").into()),
     }
 }
 

@@ -10,11 +10,12 @@ use std::{fs, thread};
 
 use clap::Parser;
 use rustix::process::{Pid, Resource, Rlimit, Signal, geteuid, getrlimit, kill_process, prlimit, setrlimit};
+use safe_rdma::rpc::Session;
 use safe_rdma::tokio::Listener;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::client::{Client, Session};
+use crate::client::Client;
 use crate::common::{Result, cli};
 use crate::server;
 use crate::store::Store;
@@ -266,12 +267,12 @@ pub async fn get(client: &Client, name: &str) -> Result<Vec<u8>> {
 }
 
 /// Waits until both pools are whole, and nothing is parked or open.
-pub async fn settles(session: &Session) {
+pub async fn settles(client: &Client, session: &Session) {
     let start = Instant::now();
     loop {
-        let status = session.call(Request::Status).await.unwrap();
-        let state = (status, session.pool.available(), session.connection.parked_bytes());
-        if state == (Reply::Status { free_buffers: 12, buffers: 12, open: 0 }, session.pool.count(), 0) {
+        let status = client.call(session, Request::Status).await.unwrap();
+        let state = (status, client.pool.available(), session.connection().parked_bytes());
+        if state == (Reply::Status { free_buffers: 12, buffers: 12, open: 0 }, client.pool.count(), 0) {
             return;
         }
         assert!(start.elapsed() < PATIENCE, "{state:?}");

@@ -1,4 +1,4 @@
-//! The bytes on the wire and on the disk.
+//! The bytes of bodies and of files. `released.rs` has whole frames.
 
 use std::fs;
 use std::io::IoSliceMut;
@@ -7,47 +7,48 @@ use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::fixture::workspace;
 use crate::store::Store;
-use crate::wire::{self, CHUNK, MOST_NAME, MOST_SIZE, PAGE, Page, Reply, Request};
+use crate::wire::{self, CHUNK, MOST_NAME, MOST_SIZE, PAGE, PAGE_VERSION, Page, Reply, Request};
 
 fn requests() -> Vec<(Request, &'static [u8])> {
     vec![
-        (Request::Open { name: "ab".into() }, b"\x01\x07\x00\x02ab"),
-        (Request::Read { handle: 1, index: 300 }, b"\x01\x07\x01\x01\xac\x02"),
-        (Request::Create { name: "a".into(), size: 5 }, b"\x01\x07\x02\x01a\x05"),
-        (Request::Write { handle: 1, index: 2, checksum: 3 }, b"\x01\x07\x03\x01\x02\x03"),
-        (Request::Commit { handle: 1 }, b"\x01\x07\x04\x01"),
-        (Request::Close { handle: 1 }, b"\x01\x07\x05\x01"),
-        (Request::List { after: String::new() }, b"\x01\x07\x06\x00"),
-        (Request::Delete { name: "a".into() }, b"\x01\x07\x07\x01a"),
-        (Request::Status, b"\x01\x07\x08"),
+        (Request::Open { name: "ab".into() }, b"\x00\x02ab"),
+        (Request::Read { handle: 1, index: 300 }, b"\x01\x01\xac\x02"),
+        (Request::Create { name: "a".into(), size: 5 }, b"\x02\x01a\x05"),
+        (Request::Write { handle: 1, index: 2, checksum: 3 }, b"\x03\x01\x02\x03"),
+        (Request::Commit { handle: 1 }, b"\x04\x01"),
+        (Request::Close { handle: 1 }, b"\x05\x01"),
+        (Request::List { after: String::new() }, b"\x06\x00"),
+        (Request::Delete { name: "a".into() }, b"\x07\x01a"),
+        (Request::Status, b"\x08"),
     ]
 }
 
 fn replies() -> Vec<(Reply, &'static [u8])> {
     vec![
-        (Reply::Failed("no".into()), b"\x01\x07\x00\x02no"),
-        (Reply::Done, b"\x01\x07\x01"),
-        (Reply::Opened { size: 5 }, b"\x01\x07\x02\x05"),
-        (Reply::Filled { len: 1, checksum: 2 }, b"\x01\x07\x03\x01\x02"),
-        (Reply::Status { free_buffers: 1, buffers: 2, open: 3 }, b"\x01\x07\x04\x01\x02\x03"),
+        (Reply::Failed("no".into()), b"\x00\x02no"),
+        (Reply::Done, b"\x01"),
+        (Reply::Opened { size: 5 }, b"\x02\x05"),
+        (Reply::Filled { len: 1, checksum: 2 }, b"\x03\x01\x02"),
+        (Reply::Status { free_buffers: 1, buffers: 2, open: 3 }, b"\x04\x01\x02\x03"),
     ]
 }
 
 const A_PAGE: &[u8] = b"\x01\x02\x01a\x01\x05\x01b\x00";
 
 #[test]
-fn version_1_of_the_messages() {
+fn version_1_of_the_bodies() {
     for (request, bytes) in requests() {
-        assert_eq!(wire::encode(&(7u64, &request)).unwrap(), bytes);
-        assert_eq!(wire::decode::<(u64, Request)>(bytes).unwrap(), (7, request));
+        assert_eq!(wire::encode(&request).unwrap(), bytes);
+        assert_eq!(wire::decode::<Request>(bytes).unwrap(), request);
     }
     for (reply, bytes) in replies() {
-        assert_eq!(wire::encode(&(7u64, &reply)).unwrap(), bytes);
-        assert_eq!(wire::decode::<(u64, Reply)>(bytes).unwrap(), (7, reply));
+        assert_eq!(wire::encode(&reply).unwrap(), bytes);
+        assert_eq!(wire::decode::<Reply>(bytes).unwrap(), reply);
     }
-    assert_eq!(wire::decode::<Page>(A_PAGE).unwrap(), [("a".into(), Some(5)), ("b".into(), None)]);
-    assert!(wire::decode::<(u64, Request)>(b"\x02\x07\x08").unwrap_err().to_string().contains("version 2"));
-    assert!(wire::encode(&vec![("n".repeat(MOST_NAME), Some(MOST_SIZE)); PAGE]).unwrap().len() <= CHUNK);
+    let page = vec![("a".into(), Some(5)), ("b".into(), None)];
+    assert_eq!(wire::decode::<(u8, Page)>(A_PAGE).unwrap(), (PAGE_VERSION, page));
+    let longest = vec![("n".repeat(MOST_NAME), Some(MOST_SIZE)); PAGE];
+    assert!(wire::encode(&(PAGE_VERSION, longest)).unwrap().len() <= CHUNK);
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn mangled_messages_are_refused_or_mean_one_thing() {
             let byte = [0xff, random.u8(..10), random.u8(..)][random.usize(..3)];
             bytes.splice(start..end, vec![byte; [0, 1, 1, 9][random.usize(..4)]]);
         }
-        accepted += check::<(u64, Request)>(&bytes) + check::<(u64, Reply)>(&bytes) + check::<Page>(&bytes);
+        accepted += check::<Request>(&bytes) + check::<Reply>(&bytes) + check::<(u8, Page)>(&bytes);
     }
     assert!((100..9000).contains(&accepted), "{accepted}");
 }

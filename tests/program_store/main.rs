@@ -17,4 +17,5 @@ mod wire;
 mod fixture;
 mod formats;
 mod peers;
+mod released;
 mod two_processes;

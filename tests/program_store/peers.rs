@@ -14,7 +14,11 @@ use tokio::time::timeout;
 use crate::fixture::{Server, content, eventually, get, put, settles};
 use crate::wire::{self, CHUNK, MOST_OPEN, Reply, Request};
 
-/// A client that can say anything.
+fn frame(id: u64, request: Request) -> Vec<u8> {
+    wire::encode(&(1u8, id, request)).unwrap()
+}
+
+/// A client that can say anything. Like that of 0.1.0, it announces no version of the frames.
 pub struct Raw(pub Connection);
 
 impl Raw {
@@ -23,11 +27,14 @@ impl Raw {
     }
 
     fn reply(&self) -> Reply {
-        wire::decode::<(u64, Reply)>(&self.0.receive().unwrap()).unwrap().1
+        let (1, _, reply) = wire::decode::<(u8, u64, Reply)>(&self.0.receive().unwrap()).unwrap() else {
+            panic!("the frame is not of version 1")
+        };
+        reply
     }
 
     pub fn call(&self, id: u64, request: Request) -> Reply {
-        self.0.send_bytes(&wire::encode(&(id, request)).unwrap()).unwrap();
+        self.0.send_bytes(&frame(id, request)).unwrap();
         self.reply()
     }
 
@@ -38,7 +45,7 @@ impl Raw {
     }
 
     pub fn lend(&self, len: usize, access: impl safe_rdma::Access, request: Request) -> safe_rdma::net::Loan {
-        self.0.lend(self.buffer(len), access, &wire::encode(&(0u64, request)).unwrap()).unwrap()
+        self.0.lend(self.buffer(len), access, &frame(0, request)).unwrap()
     }
 
     #[track_caller]
@@ -61,7 +68,7 @@ async fn of_64_gets_on_one_connection_half_are_cancelled_and_the_rest_are_right(
     for (name, data) in &objects {
         put(&client, name, data).await.unwrap();
     }
-    let session = client.session().await;
+    let session = client.rpc.session().await.unwrap();
     // The first round finds out how long they take, so that the moments fall while they run.
     let (mut span, cancelled, parked) = (Duration::from_millis(50), Cell::new(0), Cell::new(0));
     for _ in 0..3 {
@@ -87,26 +94,26 @@ async fn of_64_gets_on_one_connection_half_are_cancelled_and_the_rest_are_right(
                 _ = timeout(moment, last.notified()) => cancelled.set(cancelled.get() + 1),
                 outcome = client.get(name, sink) => assert_eq!((outcome.unwrap(), left.get()), (data.len() as u64, 0)),
             }
-            parked.set(parked.get().max(session.connection.parked_bytes()));
+            parked.set(parked.get().max(session.connection().parked_bytes()));
         }))
         .await;
         span = start.elapsed();
-        settles(&session).await;
+        settles(&client, &session).await;
 
         // A fast adapter may have ended each of those loans in time. This get is dropped as it lends.
         let mut getting = Box::pin(get(&client, "0"));
         poll_fn(|context| {
             assert!(getting.as_mut().poll(context).is_pending());
-            if session.pool.available() < session.pool.count() { Poll::Ready(()) } else { Poll::Pending }
+            if client.pool.available() < client.pool.count() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         drop(getting);
-        parked.set(parked.get().max(session.connection.parked_bytes()));
-        settles(&session).await;
+        parked.set(parked.get().max(session.connection().parked_bytes()));
+        settles(&client, &session).await;
     }
     println!("{} of 96 were cancelled; up to {} bytes were parked", cancelled.get(), parked.get());
     assert!(cancelled.get() >= 32 && parked.get() > 0);
-    assert!(std::sync::Arc::ptr_eq(&session, &client.session().await), "it had to reconnect");
+    assert!(!session.has_ended(), "it had to reconnect");
 }
 
 #[tokio::test]
@@ -120,13 +127,13 @@ async fn stalled_clients_hold_no_buffer_and_block_nobody() {
         let mut raw = Raw::connect(&server);
         raw.call(1, Request::Open { name: "small".into() });
         raw.0.set_timeout(Duration::from_millis(500));
-        let request = wire::encode(&(2u64, Request::Read { handle: 1, index: 0 })).unwrap();
+        let request = frame(2, Request::Read { handle: 1, index: 0 });
         let loans: Vec<_> =
             std::iter::from_fn(|| raw.0.lend(raw.buffer(4096), WriteOnly, &request).ok()).collect();
         assert!(loans.len() >= 16);
         (raw, loans)
     });
-    settles(&*client.session().await).await;
+    settles(&client, &client.rpc.session().await.unwrap()).await;
     assert!(get(&client, "a").await.unwrap() == data);
     drop(stalled);
 }
@@ -146,11 +153,11 @@ async fn nonsense_harms_only_its_sender() {
     let server = Server::start(&[]);
     let (client, data) = (server.client().await, content(1, 5000));
     put(&client, "a", &data).await.unwrap();
-    let session = client.session().await;
+    let session = client.rpc.session().await.unwrap();
 
     let stranger = Connection::connect(&server.address).unwrap_err();
     assert!(stranger.to_string().contains("speaks only object_store 1"), "{stranger}");
-    for bytes in [&[][..], &[2, 0, 8], &[1, 0, 99], &[1, 0, 8, 0], &[0xff; 512]] {
+    for bytes in [&[][..], &[3, 0, 8], &[5, 0, 8], &[1, 0, 99], &[1, 0, 8, 0], &[0xff; 512]] {
         let raw = Raw::connect(&server);
         raw.0.send_bytes(bytes).unwrap();
         raw.is_dropped();
@@ -164,15 +171,15 @@ async fn nonsense_harms_only_its_sender() {
     assert_refused(raw.call(1, Request::Open { name: "n".repeat(400) }), "1 to 127 bytes");
     assert_refused(raw.call(1, Request::Create { name: "b".into(), size: u64::MAX }), "at most 64 GiB");
     assert_eq!(raw.call(1, Request::Open { name: "a".into() }), Reply::Opened { size: 5000 });
-    assert_refused(raw.call(0, Request::Read { handle: 1, index: 0 }), "needs a loan");
-    assert_refused(lent(10, Request::Read { handle: 1, index: 0 }), "too small");
+    assert_refused(raw.call(0, Request::Read { handle: 1, index: 0 }), "has lent nothing");
+    assert_refused(lent(10, Request::Read { handle: 1, index: 0 }), "5000 bytes do not fit");
     assert_refused(lent(10, Request::Read { handle: 1, index: u32::MAX }), "has no chunk");
     assert_refused(lent(10, Request::Write { handle: 1, index: 0, checksum: 0 }), "not open for writing");
     assert_refused(Raw::connect(&server).call(0, Request::Read { handle: 1, index: 0 }), "not open");
     assert_eq!(raw.call(2, Request::Create { name: "a".into(), size: 10 }), Reply::Done);
     let write = || Request::Write { handle: 2, index: 0, checksum: 1 };
     assert_refused(lent(10, write()), "wrong length or checksum");
-    assert_refused(lent(CHUNK + 1, write()), "at most a chunk");
+    assert_refused(lent(CHUNK + 1, write()), &(CHUNK + 1).to_string());
     assert_refused(raw.call(0, Request::Commit { handle: 2 }), "chunk 0 was never written");
     let open = |id| raw.call(id as u64, Request::Open { name: "a".into() });
     (0..MOST_OPEN).for_each(|id| assert_eq!(open(id), Reply::Opened { size: 5000 }));
@@ -181,7 +188,7 @@ async fn nonsense_harms_only_its_sender() {
     let _loan = raw.lend(5000, ReadOnly, Request::Read { handle: 1, index: 0 });
     raw.is_dropped();
 
-    settles(&session).await;
+    settles(&client, &session).await;
     assert!(get(&client, "a").await.unwrap() == data);
     assert_eq!(server.files("data/objects"), ["61"]);
 }

@@ -98,10 +98,10 @@ async fn a_late_reply_harms_nothing_and_a_server_that_stays_away_is_reported() {
     let client = Client::connect(&server.address, Duration::from_secs(2)).await.unwrap();
     server.signal(Signal::STOP);
     assert!(client.list("").await.unwrap_err().to_string().contains("did not answer within 2s"));
-    let session = client.session().await;
-    assert_eq!(session.connection.parked_bytes(), CHUNK);
+    let session = client.rpc.session().await.unwrap();
+    assert_eq!(session.connection().parked_bytes(), CHUNK);
     server.signal(Signal::CONT);
-    settles(&session).await;
+    settles(&client, &session).await;
     assert_eq!(get(&client, "a").await.unwrap(), b"late");
 
     server.kill();

@@ -48,7 +48,8 @@ async fn a_client_reaches_no_memory_of_another() {
     server.signal(rustix::process::Signal::STOP);
     let loan = raw.lend(4096, safe_rdma::ReadWrite, Request::Status);
     let remote: RemoteSlice = loan.remote();
-    let other = &client.session().await.connection;
+    let session = client.rpc.session().await.unwrap();
+    let other = session.connection();
     let read = other.read(other.allocate(4096).unwrap(), remote).await;
     // iWARP has no answer to a bad key but to end the connection.
     let refusal = if is_iwarp() { ErrorKind::ConnectionLost } else { ErrorKind::RequestFailed };
