@@ -5,6 +5,7 @@
 //! |---|---|
 //! | learn RDMA, or this crate's words for it | the [`guide`] and the [`glossary`] |
 //! | connect two programs, as with TCP | [`net`], or `tokio` with that feature |
+//! | call a service, and have it move bulk data | `rpc`, with the feature `tokio` |
 //! | post and poll by yourself | [`queue`], then [`request`] and [`completion`] |
 //! | connect your own queue pairs by IP address | [`cm`] |
 //! | open an adapter, and register memory | [`device`], [`memory`] |
@@ -164,3 +165,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "api"))]
 #[doc = include_str!("../docs/direct.md")]
 struct DirectPath;
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../docs/storage.md")]
+struct Storage;

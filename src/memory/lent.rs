@@ -141,7 +141,7 @@ impl Lent {
     }
 
     pub(crate) fn address(&self) -> u64 {
-        self.bytes().cast::<u8>().expose_provenance().get() as u64
+        self.bytes().as_ptr().expose_provenance() as u64
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -58,31 +58,48 @@ mod sealed {
     }
 }
 
-macro_rules! attachments {
-    ($($type:ty => $output:ty, |$this:tt| $loan:expr, |$reply:tt, $buffer:tt| $result:expr;)*) => {$(
-        impl sealed::Attachment for $type {
-            #[inline]
-            fn into_loan(self) -> sealed::Loan {
-                let $this = self;
-                $loan
-            }
-        }
-
-        impl Attachment for $type {
-            type Output = $output;
-
-            #[inline]
-            fn output($reply: Reply, $buffer: Option<Buffer>) -> $output {
-                $result
-            }
-        }
-    )*};
+impl sealed::Attachment for () {
+    #[inline]
+    fn into_loan(self) -> sealed::Loan {
+        sealed::Loan(None, false)
+    }
 }
 
-attachments! {
-    () => Reply, |_| sealed::Loan(None, false), |reply, _| reply;
-    FrozenRange<'_> => Reply, |range| sealed::Loan(Some(Lent::shared(range)), false), |reply, _| reply;
-    LentBuffer => (Reply, Buffer), |lent| lent.0, |reply, buffer| (reply, buffer.expect("a reply comes with the loan"));
+impl Attachment for () {
+    type Output = Reply;
+
+    #[inline]
+    fn output(reply: Reply, _: Option<Buffer>) -> Reply {
+        reply
+    }
+}
+
+impl sealed::Attachment for FrozenRange<'_> {
+    fn into_loan(self) -> sealed::Loan {
+        sealed::Loan(Some(Lent::shared(self)), false)
+    }
+}
+
+impl Attachment for FrozenRange<'_> {
+    type Output = Reply;
+
+    fn output(reply: Reply, _: Option<Buffer>) -> Reply {
+        reply
+    }
+}
+
+impl sealed::Attachment for LentBuffer {
+    fn into_loan(self) -> sealed::Loan {
+        self.0
+    }
+}
+
+impl Attachment for LentBuffer {
+    type Output = (Reply, Buffer);
+
+    fn output(reply: Reply, buffer: Option<Buffer>) -> (Reply, Buffer) {
+        (reply, buffer.expect("a call succeeds only once its loan is back"))
+    }
 }
 
 impl<'a> Call<'a> {

@@ -50,16 +50,18 @@ pub struct Server {
     rules: Rules,
 }
 
-type Hook<F> = Option<Box<F>>;
+type IsOrdered = dyn Fn(&[u8]) -> bool + Send + Sync;
+type EncodeFailure = dyn Fn(&str) -> Vec<u8> + Send + Sync;
+type Report = dyn Fn(Option<SocketAddr>, &Error) + Send + Sync;
 
 /// What each connection follows.
 pub(super) struct Rules {
     pub(super) max_requests: usize,
     pub(super) patience: Duration,
     pub(super) idle_timeout: Option<Duration>,
-    pub(super) in_order: Hook<dyn Fn(&[u8]) -> bool + Send + Sync>,
-    pub(super) failure_body: Hook<dyn Fn(&str) -> Vec<u8> + Send + Sync>,
-    on_error: Hook<dyn Fn(Option<SocketAddr>, &Error) + Send + Sync>,
+    pub(super) in_order: Option<Box<IsOrdered>>,
+    pub(super) failure_body: Option<Box<EncodeFailure>>,
+    on_error: Option<Box<Report>>,
 }
 
 impl Rules {
