@@ -18,6 +18,7 @@ mod loans;
 mod messages;
 mod resources;
 mod settings;
+mod shared_loans;
 mod silence;
 mod streams;
 #[cfg(feature = "tokio")]
