@@ -119,3 +119,37 @@ fn async_loans_allocate_nothing() {
         });
     });
 }
+
+#[cfg(feature = "tokio")]
+#[test]
+fn a_warm_client_allocates_nothing_for_a_call() {
+    use safe_rdma::rpc::{Client, Request, Server};
+
+    let (options, (tell, told)) = (options().windows(true), std::sync::mpsc::channel());
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    // Allocations count by thread, so the server has its own.
+    let serve = async {
+        let listener = safe_rdma::tokio::Listener::bind_with(server_address(), &options).await.unwrap();
+        tell.send(listener.local_addr()).unwrap();
+        let server = Server::new().shutdown(async { _ = stopped.await }, BRIEF);
+        server.serve(listener, async |request: Request| Ok(request.into_buffer())).await.unwrap();
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| on_tokio::on_one_thread(serve));
+        on_tokio::on_one_thread(async {
+            let client = Client::connect_with(told.recv().unwrap(), &from_near(&options)).await.unwrap();
+            let block =
+                || filled(safe_rdma::Buffer::with_capacity(client.domain(), 8192).unwrap(), &[0; 8192]);
+            let (mut lent, frozen, _stops) = (block(), block().freeze(), stop);
+            allocates_nothing!({
+                client.call(&[0; 64]).timeout(PATIENCE).send().await.unwrap();
+            });
+            allocates_nothing!(registers: !has_windows(), {
+                lent = client.call("put").lend(lent, ReadWrite).send().await.unwrap().1;
+            });
+            allocates_nothing!(registers: !has_windows(), {
+                client.call("put").lend_shared(frozen.range(..).unwrap()).send().await.unwrap();
+            });
+        });
+    });
+}

@@ -11,6 +11,8 @@ mod allocations;
 mod asynchronous;
 mod bad_peers;
 #[cfg(feature = "tokio")]
+mod calls;
+#[cfg(feature = "tokio")]
 mod cancelling;
 mod cm;
 mod in_guest;

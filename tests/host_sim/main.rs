@@ -1,6 +1,7 @@
 //! The module `sim`, as a user's tests use it. `verbs` and `connections` show that operations work on it.
 #![forbid(unsafe_code)]
 
+mod calls;
 #[allow(dead_code, reason = "each test binary uses a part")]
 #[path = "../common/checks.rs"]
 mod checks;

@@ -1,0 +1,62 @@
+//! Connections that end under their calls.
+
+use super::replication::{Cluster, Fault};
+use super::*;
+
+#[test]
+fn the_client_comes_back_with_its_domain_and_repeats_nothing() {
+    on_one_thread(async {
+        let (mut desk, client) = Desk::with_client(Server::new()).await;
+        let (session, pool) =
+            (client.session().await.unwrap(), BufferPool::new(client.domain(), 1, 64).unwrap());
+        let cut_off = lend(&client, b"once", filled(pool.acquire().await, &[7; 64]));
+        let (first, mut ending) = desk.next().await;
+        desk.stop().await;
+        ending.closed().await;
+        let buffer = is_cut_off(cut_off.await.unwrap()).unwrap();
+        assert!(session.has_ended() && !session.call("").send().await.unwrap_err().may_have_run());
+        let unsent = client.call("never").lend(buffer, ReadOnly).timeout(BRIEF).send().await;
+        let waiting = lend(&client, b"next", fails(unsent, TimedOut, false, &["connection"]).unwrap());
+
+        let (first_id, ()) = (first.id(), drop(first));
+        let mut desk = Desk::open_at(desk.address, Server::new(), &options()).await;
+        let (request, ending) = desk.next().await;
+        assert!(&request[..] == b"next" && request.id() > first_id);
+        answer(ending, &request.pull(request.allocate(64).unwrap()).await.unwrap());
+        assert_eq!(waiting.await.unwrap().unwrap().0[..], [7; 64]);
+        assert!(Arc::ptr_eq(client.session().await.unwrap().connection().domain(), client.domain()));
+        desk.stays_quiet().await;
+    });
+}
+
+#[test]
+fn calls_fail_once_connecting_has_been_tried_for_long_enough() {
+    on_one_thread(async {
+        let mut desk = Desk::open(Server::new()).await;
+        let client = desk.client(&options().connect_timeout(15 * BRIEF)).await.unwrap();
+        let session = client.session().await.unwrap();
+        desk.stop().await;
+        until(|| session.has_ended()).await;
+        for call in [b"a", b"b"].map(|body| lend(&client, body, block(&client, body))) {
+            assert!(fails(call.await.unwrap(), NotListening, false, &[]).is_some());
+        }
+        let _desk = Desk::open_at(desk.address, Server::new(), &options()).await;
+        works(&client).await;
+    });
+}
+
+#[test]
+fn a_replicating_primary_outlives_cancellations_disconnections_and_restarts() {
+    on_one_thread(async {
+        let mut cluster =
+            Cluster::start(1, [near(), far(), near(), near()].map(|it| it.address(0)), options()).await;
+        for step in 0..12 {
+            cluster.round(step * step / 2, Fault::Cancel).await;
+        }
+        for step in [1, 4, 9, 30] {
+            cluster.round(step, Fault::Disconnect).await;
+            cluster.round(step, Fault::Restart(&|_| ())).await;
+        }
+        cluster.finish().await;
+    });
+}
