@@ -200,9 +200,10 @@ impl Progress<'_> {
             false => link.send_parts(Timeout::NONE, parts, None, posted).await.map(|()| None),
             true => link.lend_from(Timeout::NONE, &mut self.lent, parts, posted).await.map(Some),
         };
-        let loan = sent.inspect_err(|error| {
+        let loan = sent.inspect_err(|_| {
+            // Replies may still be unread, so the other calls are ended by the task that takes them.
             if calls.connection.link().engine().is_over() {
-                calls.end(error.clone());
+                calls.has_ended.store(true, Relaxed);
             }
         })?;
         let answer = poll_fn(|context| entry.poll_answer(context)).await;

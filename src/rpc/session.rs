@@ -35,7 +35,7 @@ pub(super) struct Calls {
     server: Peer,
     /// A permit for each call that the server has room for. With that it can always take a cancellation.
     room: Semaphore,
-    has_ended: AtomicBool,
+    pub(super) has_ended: AtomicBool,
     state: Mutex<State>,
     cancellations_due: Notify,
 }
@@ -121,7 +121,7 @@ impl Calls {
     }
 
     /// No more replies come, and no more calls start.
-    pub(super) fn end(&self, error: Error) {
+    fn end(&self, error: Error) {
         let mut state = lock(&self.state);
         state.end.get_or_insert(error);
         let take = |waiting: &mut Waiting| {

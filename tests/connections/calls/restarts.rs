@@ -60,3 +60,35 @@ fn a_replicating_primary_outlives_cancellations_disconnections_and_restarts() {
         cluster.finish().await;
     });
 }
+
+#[test]
+fn a_call_that_finds_the_connection_over_takes_no_reply_from_another() {
+    // More than a task takes in one turn.
+    const CALLS: usize = 200;
+    on_one_thread(async {
+        let options = options().receive_depth(CALLS).send_depth(CALLS).message_size(16);
+        let listener = listener(server_address(), &options);
+        let (address, accepting) = (listener.local_addr(), std::thread::spawn(move || listener.accept()));
+        let client = Client::connect_with(address, &from_near(&options)).await.unwrap();
+        let (server, session) = (accepting.join().unwrap().unwrap(), client.session().await.unwrap());
+        let twice = |session: safe_rdma::rpc::Session| async move {
+            let first = session.call("first").send().await;
+            assert!(session.call("second").send().await.is_err());
+            first
+        };
+        let calls: Vec<_> = (0..CALLS).map(|_| tokio::spawn(twice(session.clone()))).collect();
+        let mut frames = Vec::new();
+        until(|| {
+            frames.extend(std::iter::from_fn(|| server.try_receive().unwrap()));
+            frames.len() == CALLS
+        })
+        .await;
+        // The client's tasks get no turn until every reply has arrived, and the end behind them.
+        frames.iter().for_each(|frame| server.send_bytes(frame).unwrap());
+        server.close().unwrap();
+        std::thread::sleep(BRIEF);
+        for call in calls {
+            assert_eq!(&call.await.unwrap().unwrap()[..], b"first");
+        }
+    });
+}
