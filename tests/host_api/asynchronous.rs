@@ -58,6 +58,20 @@ mod connection {
         -> impl Future<Output = Result<Buffer, Rejected<Buffer>>> + Send {
         it.revoke(loan)
     }
+    fn try_send(it: &tokio::Connection, bytes: &[u8]) -> Result<()> { it.try_send(bytes) }
+    fn send_frozen(it: &tokio::Connection, source: FrozenRange<'_>) -> impl Future<Output = Result<()>> + Send {
+        it.send_frozen(source)
+    }
+    fn lend_shared(it: &tokio::Connection, source: FrozenRange<'_>, message: &[u8])
+        -> impl Future<Output = Result<net::SharedLoan>> + Send {
+        it.lend_shared(source, message)
+    }
+    fn reclaim_shared(it: &tokio::Connection, loan: net::SharedLoan) -> impl Future<Output = Result<()>> + Send {
+        it.reclaim_shared(loan)
+    }
+    fn revoke_shared(it: &tokio::Connection, loan: net::SharedLoan) -> impl Future<Output = Result<()>> + Send {
+        it.revoke_shared(loan)
+    }
     fn closed(it: &tokio::Connection) -> impl Future<Output = Error> + Send { it.closed() }
     fn into_stream(it: tokio::Connection) -> tokio::Stream { it.into_stream() }
     fn abort(it: &tokio::Connection) { it.abort() }

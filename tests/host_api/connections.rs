@@ -38,6 +38,13 @@ mod connection {
     }
     fn reclaim(it: &net::Connection, loan: net::Loan) -> Result<Buffer, Rejected<Buffer>> { it.reclaim(loan) }
     fn revoke(it: &net::Connection, loan: net::Loan) -> Result<Buffer, Rejected<Buffer>> { it.revoke(loan) }
+    fn try_send(it: &net::Connection, bytes: &[u8]) -> Result<()> { it.try_send(bytes) }
+    fn send_frozen(it: &net::Connection, source: FrozenRange<'_>) -> Result<()> { it.send_frozen(source) }
+    fn lend_shared(it: &net::Connection, source: FrozenRange<'_>, message: &[u8]) -> Result<net::SharedLoan> {
+        it.lend_shared(source, message)
+    }
+    fn reclaim_shared(it: &net::Connection, loan: net::SharedLoan) -> Result<()> { it.reclaim_shared(loan) }
+    fn revoke_shared(it: &net::Connection, loan: net::SharedLoan) -> Result<()> { it.revoke_shared(loan) }
     fn into_stream(it: net::Connection) -> net::Stream { it.into_stream() }
     fn close(it: &net::Connection) -> Result<()> { it.close() }
     fn abort(it: &net::Connection) { it.abort() }
@@ -78,6 +85,12 @@ mod loan {
     use crate::*;
     fn remote(it: &net::Loan) -> RemoteSlice { it.remote() }
     fn traits(it: net::Loan) -> impl Debug + Send + Sync + Unpin { it }
+}
+
+mod shared_loan {
+    use crate::*;
+    fn remote(it: &net::SharedLoan) -> RemoteSlice { it.remote() }
+    fn traits(it: net::SharedLoan) -> impl Debug + Send + Sync + Unpin { it }
 }
 
 mod options {

@@ -10,6 +10,8 @@
 #[rustfmt::skip]
 mod asynchronous;
 #[rustfmt::skip]
+mod calls;
+#[rustfmt::skip]
 mod completion;
 #[rustfmt::skip]
 mod connection_manager;

@@ -117,6 +117,13 @@ mod exposed {
     fn traits_3(it: Exposed<ReadOnly>) -> impl Deref<Target = [u8]> { it }
 }
 
+mod exposed_frozen {
+    use crate::*;
+    fn remote(it: &ExposedFrozen) -> RemoteSlice { it.remote() }
+    fn as_raw(it: &ExposedFrozen) -> *mut sys::ibv_mr { it.as_raw() }
+    fn traits(it: ExposedFrozen) -> impl Debug + Deref<Target = Frozen> + Send + Sync + Unpin { it }
+}
+
 mod frozen {
     use crate::*;
     #[cfg(feature = "rdma-sys")]
@@ -127,6 +134,7 @@ mod frozen {
         Frozen::from_owner::<T>(domain, owner)
     }
     fn range(it: &Frozen, range: impl RangeBounds<usize>) -> Result<FrozenRange<'_>> { it.range(range) }
+    fn expose(it: &Frozen) -> Result<ExposedFrozen> { it.expose() }
     fn thaw(it: Frozen) -> Result<Buffer, Rejected<Frozen>> { it.thaw() }
     fn into_owner<T: 'static>(it: Frozen) -> Result<T, Rejected<Frozen>> { it.into_owner::<T>() }
     fn as_raw(it: &Frozen) -> *mut sys::ibv_mr { it.as_raw() }

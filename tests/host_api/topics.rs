@@ -21,6 +21,7 @@ topics! {
         Mtu Port PortState Subject;
     error: Error ErrorKind Outcome Rejected Result Status;
     memory: Access Atomic Buffer BufferPool DeviceMemory DeviceRange Exposed Frozen FrozenRange MemoryOptions
+        ExposedFrozen
         MemoryRegion ProtectionDomain ReadOnly ReadWrite RemoteSlice WriteOnly pinnable_memory raise_memlock_limit;
     queue: Batch Connected Connectionless Done Endpoint Finished Loan PostingPath QueuePair QueuePairBuilder
         QueuePairState Ready ReceiveQueue Reliable SendQueue Sender SharedReceiveQueue SharedReceiveQueueBuilder State
