@@ -1,4 +1,4 @@
-//! `hello`, `write_bw` and `pingpong` on every simulated adapter. The store has `program_store` for that.
+//! `hello`, `replicate`, `write_bw` and `pingpong` on every simulated adapter. The store has `program_store` for that.
 
 use std::env;
 use std::process::{Command, Output};
@@ -32,6 +32,19 @@ fn hello_greets() {
     for profile in PROFILES {
         let output = run(profile, "hello");
         assert!(output.status.success() && output.stdout == b"hello, world\n", "{profile}: {output:?}");
+    }
+}
+
+#[test]
+fn replicate_carries_on_after_cancellations_and_a_restart() {
+    for profile in PROFILES {
+        let output = run(profile, "replicate");
+        let text = String::from_utf8_lossy(&output.stdout);
+        let has_cancelled = text.ends_with(" were cancelled\n") && !text.contains("and 0 were");
+        assert!(
+            output.status.success() && text.starts_with("restarting") && has_cancelled,
+            "{profile}: {output:?}"
+        );
     }
 }
 
@@ -81,9 +94,15 @@ fn on_efa_each_program_says_what_that_lacks() {
     let data = tempfile::tempdir().unwrap();
     let serve = format!("object_store serve {} --listen 192.0.2.1:7000", data.path().display());
     let list = "object_store list 192.0.2.2:7000";
-    for line in
-        ["hello", "write_bw --loopback", "write_bw --loopback -R", "pingpong --loopback", &serve, list]
-    {
+    for line in [
+        "hello",
+        "replicate",
+        "write_bw --loopback",
+        "write_bw --loopback -R",
+        "pingpong --loopback",
+        &serve,
+        list,
+    ] {
         let output = run("efa", line);
         let error = String::from_utf8_lossy(&output.stderr);
         let is_clear = error.contains("EFA") && error.contains("reliable connections");

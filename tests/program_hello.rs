@@ -1,4 +1,4 @@
-//! The `hello` example, as an ordinary user runs it.
+//! The examples `hello` and `replicate`, as an ordinary user runs them.
 
 mod common;
 
@@ -6,15 +6,24 @@ use std::process::{Command, Output};
 
 use common::*;
 
-fn hello(address: &str) -> Output {
+fn run(example: &str, address: &str) -> Output {
     // The guest's tests run as root.
     let user = if is_guest() { format!("prlimit --memlock=8388608 {AS_USER}") } else { String::new() };
-    Command::new("sh").args(["-c", &format!("{user} hello {address}")]).output().unwrap()
+    Command::new("sh").args(["-c", &format!("{user} {example} {address}")]).output().unwrap()
 }
 
 fn greets(address: &str) {
-    let output = hello(address);
+    let output = run("hello", address);
     assert!(output.status.success() && output.stdout == b"hello, world\n", "{address}: {output:?}");
+}
+
+fn replicates(address: &str) {
+    let output = run("replicate", address);
+    assert!(output.status.success(), "{address}: {output:?}");
+    contains(
+        &String::from_utf8_lossy(&output.stdout),
+        &["restarting the replica", "writes are on both replicas"],
+    );
 }
 
 #[test]
@@ -36,6 +45,12 @@ fn it_greets_over_ipv6() {
     greets(&near().ipv6.to_string());
 }
 
+#[test]
+fn replicate_is_short_and_has_every_acknowledged_write_on_both_replicas() {
+    assert!(include_str!("../examples/replicate.rs").lines().count() <= 150);
+    replicates(&far().ipv4.to_string());
+}
+
 mod in_guest {
     use super::*;
 
@@ -43,13 +58,14 @@ mod in_guest {
     fn it_needs_no_address() {
         assert_guest();
         greets("");
+        replicates("");
     }
 
     #[test]
     fn an_address_without_rdma_is_answered_with_those_that_work() {
         assert_guest();
         for address in ["127.0.0.1", ABSENT_NEIGHBOUR] {
-            let output = hello(address);
+            let output = run("hello", address);
             let text = String::from_utf8_lossy(&output.stderr);
             assert!(
                 output.status.code() == Some(1) && text.contains(&near().listed()),
