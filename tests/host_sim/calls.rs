@@ -96,3 +96,17 @@ fn a_restart_or_a_disconnection_loses_only_calls() {
     });
     assert!(failures > 0);
 }
+
+#[test]
+fn a_driver_that_fails_loses_only_calls() {
+    let failures = at_every_step(&without_probes(), async |cluster, step, _, nodes| {
+        let mut totals = (0, 0);
+        for call in [Call::Post, Call::PostReceive, Call::Register] {
+            let fail = |server: usize, caller| nodes[[server, caller][step % 2]].fail_next(call, libc::EIO);
+            let (met, failed) = cluster.round(step, Fault::Network(&fail, &|_, _| ())).await;
+            totals = (totals.0 + met, totals.1 + failed);
+        }
+        totals
+    });
+    assert!(failures > 0);
+}
