@@ -13,7 +13,7 @@
 
 CARGO ?= cargo
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
-FEATURES := tokio,serde,tracing,sim
+FEATURES := tokio,tower,serde,tracing,sim
 TEST := $(CARGO) test --workspace --features $(FEATURES)
 # The suites that run on every fabric.
 PROGRAMS := program_hello program_bandwidth program_pingpong program_store
