@@ -20,7 +20,7 @@ PROGRAMS := program_hello program_bandwidth program_pingpong program_store
 PORTABLE := verbs connections $(PROGRAMS)
 # Slow tests that are not about the transport, which Soft-iWARP need not repeat. SKIP= runs them too.
 SKIP ?= formats:: peak:: byte_forms:: pools:: two_hundred_connections bad_flags outlasts_the_timeout every_size \
-	a_long_list any_name_is twenty_kills memory_does_not_grow a_full_disk
+	a_warm_client a_long_list any_name_is twenty_kills memory_does_not_grow a_full_disk
 REPORT ?= adapter-report.txt
 # The suites that need no device. .ci/run builds host_loading with a feature of its own.
 HOST_ONLY := $(filter-out host_loading,$(basename $(notdir $(wildcard tests/host_*))))

@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::parent::Parent;
 use crate::{
     Access, AddressHandle, Buffer, BufferPool, CompletionChannel, CompletionQueue, Context, Device,
-    DeviceMemory, Exposed, Frozen, Loan, MemoryRegion, ProtectionDomain, QueuePair, ReceiveQueue, SendQueue,
-    SharedReceiveQueue, State, Transport,
+    DeviceMemory, Exposed, ExposedFrozen, Frozen, Loan, MemoryRegion, ProtectionDomain, QueuePair,
+    ReceiveQueue, SendQueue, SharedReceiveQueue, State, Transport,
 };
 
 macro_rules! pointers {
@@ -31,6 +31,7 @@ pointers! {
     [] Buffer => ibv_mr,
     [] BufferPool => ibv_mr,
     [] Frozen => ibv_mr,
+    [] ExposedFrozen => ibv_mr,
     [A: Access] Exposed<A> => ibv_mr,
     [] DeviceMemory => ibv_mr,
     [] Loan => ibv_mw,

@@ -24,7 +24,8 @@ impl CallError {
         self.error.kind()
     }
 
-    /// `false` if no handler has seen the call, and none will: it is then safe to repeat, whatever it does.
+    /// `false` if no handler has seen the call, and none will: it is then safe to repeat, whatever it does. One that
+    /// was on its way when the connection ended counts as `true`.
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
     }

@@ -144,7 +144,7 @@ fn what_is_too_long_or_cannot_be_lent_is_refused_and_the_connection_stays() {
         }
         let at_once = call(&client, &b"echo".repeat(25)).await.unwrap();
         fails(at_once, RequestFailed, true, &["100 bytes"]);
-        let foreign = filled(Buffer::with_capacity(&near().domain(), 1).unwrap(), b"x");
+        let foreign = filled(Buffer::with_capacity(near().domain(), 1).unwrap(), b"x");
         for buffer in [block(&client, b""), foreign] {
             let error = client.call("").lend(buffer, ReadOnly).send().await.unwrap_err();
             assert!(!error.may_have_run() && error.into_buffer().is_some());
