@@ -17,8 +17,10 @@ pub struct Options {
     pub(super) message_size: usize,
     pub(super) receive_depth: usize,
     pub(super) send_depth: usize,
-    pub(super) timeout: Duration,
+    pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
+    /// Cuts connecting short, but not closing.
+    pub(super) dial_limit: Duration,
     pub(super) keepalive: Duration,
     pub(super) ack_timeout: Duration,
     pub(super) retries: Option<u8>,
@@ -45,6 +47,7 @@ impl Default for Options {
             send_depth: 64,
             timeout: Duration::from_secs(60),
             connect_timeout: Duration::from_secs(10),
+            dial_limit: Duration::MAX,
             keepalive: Duration::from_secs(5),
             ack_timeout: Duration::from_millis(268),
             retries: None,
@@ -142,6 +145,11 @@ impl Options {
         let most = crate::cm::MAX_CONNECT_DATA - super::wire::GREETING_LEN - announcement.len();
         crate::error::at_most(OPERATION, "the private data's length", self.private_data.len(), most)?;
         Ok(Self { announcement, ..self })
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn dialing_within(self, dial_limit: Duration) -> Self {
+        Self { dial_limit, ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {

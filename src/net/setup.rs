@@ -177,7 +177,7 @@ impl Options {
     pub(super) fn dial(&self, address: impl std::net::ToSocketAddrs) -> Result<Link> {
         self.check()?;
         self.greeting(Version::Immediate, &self.private_data, cm::MAX_CONNECT_DATA)?;
-        let deadline = Deadline::after(self.connect_timeout);
+        let deadline = Deadline::after(self.connect_timeout.min(self.dial_limit));
         let port = self.source.map_or(0, |source| source.port());
         cm::lookup(address, |address| cm::with_free_port(port, || self.dial_once(address, deadline)))
     }

@@ -33,7 +33,8 @@ pub(super) enum Target<'a> {
     Session(&'a Session),
 }
 
-/// The body of a reply, in the buffer that it arrived in. It is a byte slice.
+/// The body of a reply, in the buffer that it arrived in. It is a byte slice. That buffer is pinned, so copy
+/// what you keep for long.
 #[derive(Debug)]
 pub struct Reply(Buffer);
 
@@ -177,11 +178,11 @@ impl Progress<'_> {
                     &current
                 }
             };
-            let mut is_sent = false;
+            let (mut is_sent, lends) = (false, self.lent.is_some());
             let outcome = self.run_on(session, &mut is_sent).await;
             sessions_left -= 1;
             // One that never left this host goes on the next connection. That is no repeat.
-            if is_sent || sessions_left == 0 || !session.has_ended() {
+            if is_sent || self.lent.is_some() != lends || sessions_left == 0 || !session.has_ended() {
                 return outcome;
             }
         }

@@ -32,7 +32,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// growing pauses for the [`connect_timeout`](Options::connect_timeout); then the calls that wait fail, and the next one
 /// starts again. A name is looked up only once.
 ///
-/// With the feature `tower` it is a `tower::Service` for any body that is bytes.
+/// A server that leaves a cancellation unanswered for the [`timeout`](Options::timeout), or at most twice that, counts as
+/// stalled. Its connection is ended, which frees the parked buffers.
+///
+/// With the feature `tower` it is a `tower::Service` for any body that is bytes. With that trait in scope, `call` on a
+/// `&mut Client` is the trait's; write `Client::call` for this one.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -139,7 +143,7 @@ async fn reconnect(client: Weak<Shared>, dialer: Dialer, sender: watch::Sender<O
 
 impl Dialer {
     async fn dial(&self, most: Duration) -> Result<Session> {
-        let options = self.options.clone().connect_timeout(self.options.connect_timeout.min(most));
+        let options = self.options.clone().dialing_within(most);
         let connection = Connection::dial(self.backend.clone(), self.addresses.clone(), options).await?;
         let (ours, theirs) = (&self.options.private_data[..], connection.private_data());
         if ours != theirs {
@@ -152,7 +156,7 @@ impl Dialer {
             )
             .with_help("give both ends the same `Options::private_data`"));
         }
-        Ok(Session::new(connection, Arc::clone(&self.ids)))
+        Ok(Session::new(connection, Arc::clone(&self.ids), self.options.timeout))
     }
 }
 

@@ -53,6 +53,7 @@ mod request;
 mod server;
 mod serving;
 mod session;
+mod shortage;
 #[cfg(feature = "tower")]
 mod tower;
 

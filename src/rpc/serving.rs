@@ -15,6 +15,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use super::frame::{Head, Kind, Peer, malformed};
 use super::request::Borrowed;
 use super::server::{Rules, unless};
+use super::shortage::Shortage;
 use super::{Failure, Request};
 use crate::connection::{Link, Received, Timeout};
 use crate::error::{Error, ErrorKind, Result};
@@ -38,6 +39,8 @@ pub(super) struct Serving<H> {
     /// Whether an ordered request is running.
     is_held: bool,
     is_stopping: bool,
+    /// Whether no frame can be taken until a request gives its pinned buffer back.
+    lacks_memory: bool,
     /// How many looks in a row have found no request.
     idle_looks: u32,
 }
@@ -72,6 +75,7 @@ where
             cancellers,
             is_held: false,
             is_stopping: false,
+            lacks_memory: false,
             idle_looks: 0,
         }
     }
@@ -93,10 +97,16 @@ where
         let (mut stopped, mut look) = (pin!(stop.changed()), pin!(pause.map(sleep)));
         loop {
             match self.next_event(stopped.as_mut(), look.as_mut().as_pin_mut()).await {
+                Event::Frame(Err(error))
+                    if error.kind() == ErrorKind::MemoryLock && !self.running.is_empty() =>
+                {
+                    self.lacks_memory = true;
+                }
                 Event::Frame(frame) => self.take(frame?).await?,
                 Event::Answered(answered) => {
                     let (id, is_ordered) = answered?;
                     self.cancellers.remove(&id);
+                    self.lacks_memory = false;
                     (self.is_held, self.idle_looks) = (self.is_held && !is_ordered, 0);
                 }
                 Event::Look => {
@@ -124,7 +134,7 @@ where
         mut look: Option<Pin<&mut Sleep>>,
     ) -> Event {
         // A client that keeps to the room can always be heard. Any other is held back by its credits.
-        let takes_frames = self.running.len() + self.waiting.len() <= self.rules.room();
+        let takes_frames = !self.lacks_memory && self.running.len() + self.waiting.len() <= self.rules.room();
         let (mut frame, mut end) = (pin!(self.connection.receive()), pin!(self.connection.closed()));
         poll_fn(|context| {
             if !self.is_stopping && stopped.as_mut().poll(context).is_ready() {
@@ -195,8 +205,10 @@ where
         if let Poll::Ready(Outcome::Reply(body)) = &first {
             let (head, settled) = (Head::new(Kind::Body, id), loan.as_deref().map(Borrowed::end));
             let parts = [head.bytes(), body.as_ref()];
-            if let Some(sent) = fits(link, parts).then(|| link.try_send_parts(parts, settled)).flatten() {
-                return sent;
+            match fits(link, parts).then(|| link.try_send_parts(parts, settled)).flatten() {
+                Some(Err(error)) if error.kind() == ErrorKind::MemoryLock => {}
+                Some(sent) => return sent,
+                None => {}
             }
         }
         let answer = Answer { link: Arc::clone(link), rules: Arc::clone(&self.rules), id, loan };
@@ -285,7 +297,15 @@ impl Answer {
 
     async fn frame(&self, kind: Kind, body: &[u8]) -> Result<()> {
         let (head, settled) = (Head::new(kind, self.id), self.loan.as_deref().map(Borrowed::end));
-        let sent = self.link.send_parts(Timeout::NONE, [head.bytes(), body], settled, || ());
+        let sent = async {
+            let mut shortage = Shortage::default();
+            loop {
+                match self.link.send_parts(Timeout::NONE, [head.bytes(), body], settled, || ()).await {
+                    Err(error) if shortage.may_pass(&error).await => {}
+                    outcome => return outcome,
+                }
+            }
+        };
         let gave_up =
             |_| Error::new(ErrorKind::TimedOut, ANSWER, "the client has stopped reading its replies");
         timeout(self.rules.patience, sent).await.map_err(gave_up)?

@@ -6,15 +6,18 @@ use std::hash::BuildHasherDefault;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Buf;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::call::{Call, Target};
 use super::frame::{Head, Kind, Peer, malformed};
+use super::shortage::Shortage;
 use crate::connection::Timeout;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::support::{Spread, lock};
 use crate::tokio::Connection;
@@ -38,6 +41,7 @@ pub(super) struct Calls {
     pub(super) has_ended: AtomicBool,
     state: Mutex<State>,
     cancellations_due: Notify,
+    cancellations_made: Notify,
 }
 
 #[derive(Default)]
@@ -56,15 +60,38 @@ enum Waiting {
     Cancelled,
 }
 
+impl State {
+    fn is_cancelled(&self, id: u64) -> bool {
+        matches!(self.by_id.get(&id), Some(Waiting::Cancelled))
+    }
+
+    fn cancelled(&self) -> Vec<u64> {
+        self.by_id.keys().copied().filter(|&id| self.is_cancelled(id)).collect()
+    }
+
+    /// Passes over those that have been answered since.
+    fn next_to_cancel(&mut self) -> Option<u64> {
+        loop {
+            let id = self.to_cancel.pop_front()?;
+            if self.is_cancelled(id) {
+                return Some(id);
+            }
+        }
+    }
+}
+
 impl Session {
-    pub(super) fn new(connection: Connection, ids: Arc<AtomicU64>) -> Self {
+    pub(super) fn new(connection: Connection, ids: Arc<AtomicU64>, patience: Duration) -> Self {
         let server = Peer::of(connection.link().peer_announcement);
         let room = Semaphore::new(server.room.unwrap_or(Semaphore::MAX_PERMITS));
-        let (has_ended, state, cancellations_due) = Default::default();
-        let calls = Arc::new(Calls { connection, ids, server, room, has_ended, state, cancellations_due });
+        let (has_ended, state, cancellations_due, cancellations_made) = Default::default();
+        let calls =
+            Calls { connection, ids, server, room, has_ended, state, cancellations_due, cancellations_made };
+        let calls = Arc::new(calls);
         let mut tasks = JoinSet::new();
         tasks.spawn(Arc::clone(&calls).take_replies());
         tasks.spawn(Arc::clone(&calls).send_cancellations());
+        tasks.spawn(Arc::clone(&calls).watch_cancellations(patience));
         Self { calls, _tasks: Arc::new(tasks) }
     }
 
@@ -86,11 +113,12 @@ impl Session {
 
 impl Calls {
     async fn take_replies(self: Arc<Self>) {
+        let mut shortage = Shortage::default();
         let error = loop {
-            if let Err(error) =
-                self.connection.receive().await.and_then(|frame| self.answer(frame.into_buffer()))
-            {
-                break error;
+            match self.connection.receive().await.and_then(|frame| self.answer(frame.into_buffer())) {
+                Ok(()) => shortage = Shortage::default(),
+                Err(error) if shortage.may_pass(&error).await => {}
+                Err(error) => break error,
             }
         };
         // That also gives the lent buffers back. The server has nothing more to hear.
@@ -128,15 +156,16 @@ impl Calls {
             if let Waiting::Unanswered(waker) = waiting { waker.take() } else { None }
         };
         let wakers: Vec<_> = state.by_id.values_mut().filter_map(take).collect();
-        drop(state);
+        // Under the lock, so that whoever finds `end` finds this too.
         self.has_ended.store(true, Relaxed);
+        drop(state);
         self.room.close();
         wakers.into_iter().for_each(Waker::wake);
     }
 
     async fn send_cancellations(self: Arc<Self>) {
         loop {
-            let next = lock(&self.state).to_cancel.pop_front();
+            let next = lock(&self.state).next_to_cancel();
             let Some(id) = next else {
                 self.cancellations_due.notified().await;
                 continue;
@@ -144,6 +173,23 @@ impl Calls {
             let head = Head::new(Kind::Cancel, id);
             // If that fails, so does the taking of replies.
             let _ = self.connection.link().send_parts(Timeout::NONE, [head.bytes(), &[]], None, || ()).await;
+        }
+    }
+
+    /// A stopped process has an adapter that still answers. Its cancelled loans would stay parked for ever.
+    async fn watch_cancellations(self: Arc<Self>, patience: Duration) {
+        loop {
+            self.cancellations_made.notified().await;
+            let cancelled = lock(&self.state).cancelled();
+            sleep(patience).await;
+            if cancelled.into_iter().any(|id| lock(&self.state).is_cancelled(id)) {
+                let cause = format!("the server has left a cancellation unanswered for {patience:?}");
+                self.end(
+                    Error::new(ErrorKind::ConnectionLost, "make a call", cause)
+                        .with_help("see whether its process is stopped, or a handler blocks its thread"),
+                );
+                return self.connection.abort();
+            }
         }
     }
 
@@ -209,6 +255,7 @@ impl Drop for Entry<'_> {
         drop((state, waiting));
         if tells_server {
             calls.cancellations_due.notify_one();
+            calls.cancellations_made.notify_one();
         } else if is_unanswered {
             calls.room.add_permits(1);
         }

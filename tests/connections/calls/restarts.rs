@@ -92,3 +92,31 @@ fn a_call_that_finds_the_connection_over_takes_no_reply_from_another() {
         }
     });
 }
+
+#[test]
+fn a_stalled_server_loses_its_connection_and_the_cancelled_loans() {
+    on_two_threads(async {
+        let listener = replication::bind(server_address(), &options()).await;
+        let (address, (resume, resumed)) = (listener.local_addr(), std::sync::mpsc::channel::<()>());
+        let resumed = Arc::new(std::sync::Mutex::new(resumed));
+        tokio::spawn(safe_rdma::rpc::serve(listener, move |request: Request| {
+            if &request[..] == b"stall" {
+                tokio::task::block_in_place(|| resumed.lock().unwrap().recv().unwrap_err());
+            }
+            async move { Ok(request.to_vec()) }
+        }));
+        let client = Client::connect_with(address, &from_near(&options().timeout(BRIEF))).await.unwrap();
+        let pool = BufferPool::new(client.domain(), 1, 64).unwrap();
+        let stalled = client.call("stall").lend(filled(pool.acquire().await, b"mine"), ReadOnly);
+        assert!(fails(stalled.timeout(10 * BRIEF).send().await, TimedOut, true, &[]).is_none());
+        fails(
+            client.call("behind").send().await,
+            ConnectionLost,
+            true,
+            &["cancellation unanswered", "stopped"],
+        );
+        until(|| pool.available() == 1).await;
+        drop(resume);
+        works(&client).await;
+    });
+}
