@@ -10,8 +10,13 @@ use crate::store_get::CHUNKS;
 /// Each row's first cell in the manual, and its `round_trips::Layer`. `make instructions` guards them.
 pub const ROUND_TRIPS: [(&str, &str); 3] =
     [("Raw queue pairs", "raw"), ("In `net`", "net"), ("In `tokio`", "tokio")];
-/// This one is not guarded, since it varies from run to run.
-const WAITING: (&str, &str) = ("In `tokio`, waiting for each message", "tokio-waiting");
+/// These are not guarded, since they vary from run to run.
+const WAITING: [(&str, &str); 4] = [
+    ("In `tokio`, waiting for each message", "tokio-waiting"),
+    ("A call of `rpc`", "one-call"),
+    ("The same, 100 in flight", "hundred-calls"),
+    ("The same, 10,000 in flight", "ten-thousand-calls"),
+];
 /// The same with `store_get::Work`. The first is ours, and the sum of the rest is its baseline.
 const STORE: [(&str, &str); 3] =
     [("The store's get", "get"), ("Bare writes", "writes"), ("File read and checksum", "read-and-checksum")];
@@ -43,7 +48,7 @@ pub fn count_round_trip(meter: &Meter, layer: &str) -> Result<f64> {
 pub fn report() -> Result<()> {
     let (meter, mut raw) = (Meter::new()?, None);
     println!("\n| {:<38} | Instructions | Ratio | Allocations |", "A round trip of 64 bytes");
-    for (name, layer) in ROUND_TRIPS.into_iter().chain([WAITING]) {
+    for (name, layer) in ROUND_TRIPS.into_iter().chain(WAITING) {
         let instructions = count_round_trip(&meter, layer)?;
         let ratio = instructions / *raw.get_or_insert(instructions);
         let allocations = |trips| figure(&meter, ["round-trips", layer], trips, " allocations");

@@ -1,6 +1,7 @@
 //! `make bench`: each cost beside its baseline from the same run. `docs/performance.md` has the method.
 //! `make instructions` runs only the counts of our own loops, and compares them with a record.
 
+mod calls;
 mod cases;
 mod connections;
 mod counting;

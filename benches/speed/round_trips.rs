@@ -8,9 +8,9 @@ use std::time::Duration;
 use safe_rdma::net::{self, Listener, Options};
 use safe_rdma::tokio::Connection;
 
-use crate::Result;
 use crate::counting::allocations;
 use crate::raw_pair::{SIZE, connected};
+use crate::{Result, calls};
 
 /// The stand-in's first adapter.
 pub const HOST: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -24,6 +24,10 @@ pub enum Layer {
     Tokio,
     /// A task for each end, so that each message is waited for
     TokioWaiting,
+    /// Calls of `rpc`, with so many in flight
+    OneCall,
+    HundredCalls,
+    TenThousandCalls,
 }
 
 impl Layer {
@@ -34,6 +38,9 @@ impl Layer {
             Self::Net => net(trips),
             Self::Tokio => on_a_runtime(|ends| in_one_task(ends, trips)),
             Self::TokioWaiting => on_a_runtime(|ends| in_two_tasks(ends, trips)),
+            Self::OneCall => calls::run(1, trips),
+            Self::HundredCalls => calls::run(100, trips),
+            Self::TenThousandCalls => calls::run(10_000, trips),
         }
     }
 }
