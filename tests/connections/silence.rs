@@ -18,16 +18,21 @@ fn impatient(ack_timeout: Duration) -> Options {
 #[test]
 fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
     alone(|| {
-        let (client, server) = pair(&Options::new());
-        passes(&client, &server);
+        // The servers send no keepalives. One that noticed first would disconnect, which not every silence holds back.
+        let listener = listener(server_address(), &options());
+        let [(waiter, _far), (poller, _other)] = [(); 2].map(|()| {
+            let (client, server) = join(&listener, &Options::new());
+            passes(&client, &server);
+            (client, server)
+        });
         let _silence = fabric().silence();
         // The stated time, and slack for a busy machine.
         within(Duration::from_secs(if is_iwarp() { 10 } else { 7 } + 5), || {
             thread::scope(|scope| {
-                scope.spawn(|| says(&client.receive().unwrap_err(), ConnectionLost, &["cannot be reached"]));
+                scope.spawn(|| says(&waiter.receive().unwrap_err(), ConnectionLost, &["cannot be reached"]));
                 // A program that never waits notices too.
-                eventually("the server notices", || {
-                    server.try_receive().is_err_and(|error| error.kind() == ConnectionLost)
+                eventually("the other notices", || {
+                    poller.try_receive().is_err_and(|error| error.kind() == ConnectionLost)
                 });
             });
         });
