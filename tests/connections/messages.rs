@@ -173,16 +173,17 @@ fn aborting_wakes_a_thread_that_is_receiving() {
     }
 }
 
-/// On iWARP the peer may be gone before its adapter has confirmed the answer.
+/// On iWARP the peer may be gone before its adapter has confirmed the answer. Soft-RoCE can lose the acknowledgement
+/// for good, and version 1 of the wire has nothing to stand in for it.
 #[test]
 fn an_answer_that_was_taken_is_sent_even_if_the_peer_closes_at_once() {
     let listener = listener(server_address(), &options());
     for round in 0..100 {
         let (client, server) = join(&listener, &from_near(&options()));
         thread::scope(|scope| {
-            scope.spawn(move || {
-                server.send(holding(&server, b"answer")).unwrap();
-                server.close().unwrap();
+            scope.spawn(move || match server.send(holding(&server, b"answer")) {
+                Err(rejected) if near().device.starts_with("rxe") => assert_eq!(rejected.kind(), Closed),
+                sent => sent.map(drop).map(|()| server.close().unwrap()).unwrap(),
             });
             if round % 2 == 0 {
                 drop(client.receive().unwrap());
