@@ -13,7 +13,7 @@ use super::posting::{Framing, any_error};
 use super::slots::Slots;
 use super::{MessagePool, Notifier, Received, Stats};
 use crate::cm::{CmEventKind, CmId};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::RemoteSlice;
 use crate::protocol::{Action, Protocol, Request, Work};
 use crate::queue::QueuePair;
@@ -255,6 +255,8 @@ impl Engine {
                 Ok(CmEventKind::Established) => self.protocol.established(),
                 Ok(CmEventKind::Disconnected) => self.disconnected(),
                 Ok(CmEventKind::DeviceRemoved) => self.protocol.fail(crate::cm::device_removed()),
+                // A peer that dies just after it has accepted is reported as if it had refused.
+                Ok(CmEventKind::Failed(error)) if error.kind() == ErrorKind::Refused => self.disconnected(),
                 Ok(CmEventKind::Failed(error)) | Err(error) => return self.protocol.fail(error),
                 Ok(_) => {}
             }

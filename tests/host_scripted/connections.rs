@@ -237,6 +237,15 @@ fn a_disconnection_ends_the_wait_for_a_request_that_is_never_answered() {
 }
 
 #[test]
+fn a_rejection_after_the_acceptance_is_a_lost_connection() {
+    scripted(|| {
+        let (client, _) = connect(&options().timeout(PATIENCE));
+        connection_event(sys::RDMA_CM_EVENT_REJECTED);
+        assert_refused(client.write(client.byte(), remote(1)), ConnectionLost);
+    });
+}
+
+#[test]
 fn a_program_that_never_sleeps_notices_a_removal_and_probes_its_peer() {
     const KEEPALIVE: Duration = Duration::from_millis(1);
     scripted(|| {
