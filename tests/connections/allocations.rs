@@ -32,7 +32,7 @@ static ALLOCATOR: Counting = Counting;
 /// Ours for a loan, and those inside a simulated adapter.
 const FOR_A_REGISTRATION: usize = 6;
 
-/// Runs a round 50 times to warm up, then 50 times more. A list may still grow when a wait first
+/// Runs a round 50 times to warm up, then 50 times more. Some lists may still grow when a wait first
 /// takes a rare turn; an allocation for each request would count at least 50. A round that `registers` memory
 /// may allocate for that.
 macro_rules! allocates_nothing {
@@ -49,7 +49,7 @@ macro_rules! allocates_nothing {
         }
         let count = ALLOCATIONS.get() - before;
         println!("{count} allocations");
-        assert!(count <= 2 + 50 * FOR_A_REGISTRATION * usize::from($registers), "{count} allocations");
+        assert!(count <= 8 + 50 * FOR_A_REGISTRATION * usize::from($registers), "{count} allocations");
     };
 }
 

@@ -55,7 +55,8 @@ fn no_message_is_lost_doubled_or_damaged() {
         assert!(end == ErrorKind::Closed && got.is_sorted_by(|a, b| a < b));
         assert!(sure.len() > 20 && sure.iter().all(|number| got.contains(number)));
         assert!(never.len() > 20 && !never.iter().any(|number| got.contains(number)));
-        assert_eq!(pool.available(), 4);
+        // The other thread drops what it has taken from the connection only after it has unlocked that.
+        until(|| pool.available() == 4).await;
     });
 }
 
