@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -15,6 +15,9 @@ const LAB: &str = env!("CARGO_BIN_EXE_rdma-lab");
 /// Keeps the tests to one guest at a time.
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
+    // On a new machine the first guest fetches the kernel and says so, which no test expects in its output.
+    static FETCHED: Once = Once::new();
+    FETCHED.call_once(|| drop(lab(Path::new("/")).arg("true").output()));
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
