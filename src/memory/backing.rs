@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use crate::error::{Action, Error, Result, at_most, explain};
 use crate::host::Host;
-use crate::sys::Mapping;
+use crate::sys::{self, Mapping};
 
 /// How to allocate and register a [`MemoryRegion`](super::MemoryRegion) or a
 /// [`BufferPool`](super::BufferPool).
@@ -14,7 +14,7 @@ pub struct MemoryOptions {
     pub(super) alignment: usize,
     huge_pages: bool,
     numa_node: Option<u32>,
-    pub(super) on_demand: bool,
+    on_demand: bool,
     pub(super) relaxed_ordering: Option<bool>,
 }
 
@@ -55,6 +55,10 @@ impl MemoryOptions {
         /// written twice in between. An adapter or a kernel that cannot relax stays strict.
         #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
         relaxed_ordering: bool;
+    }
+
+    pub(super) fn paging_flag(&self) -> u32 {
+        if self.on_demand { sys::IBV_ACCESS_ON_DEMAND } else { 0 }
     }
 
     /// Refuses the options that choose pages, for memory that the program has allocated.

@@ -75,8 +75,8 @@ impl BufferInner {
     ) -> Box<Self> {
         // SAFETY: the offset is within the region by the caller's promise.
         let start = unsafe { region.bytes().cast::<u8>().add(offset) };
-        let (domain, local_key) = (region.domain().id(), region.local_key());
-        let on_demand = region.flags & sys::IBV_ACCESS_ON_DEMAND != 0;
+        let (domain, local_key) = (region.first().domain().id(), region.first().local_key());
+        let on_demand = region.first().flags & sys::IBV_ACCESS_ON_DEMAND != 0;
         Box::new(Self { start, len: 0, capacity, domain, local_key, on_demand, skipped: 0, owner })
     }
 
@@ -272,9 +272,18 @@ impl Buffer {
         Arc::into_inner(region).ok_or_else(in_use).and_then(Registration::into_owner).map_err(Rejected::kept)
     }
 
-    /// The C region that the buffer lies in, valid while `self` lives.
+    /// Registers the whole region or pool that the buffer lies in with one more domain, as
+    /// [`MemoryRegion::register_with`](super::MemoryRegion::register_with) does.
+    ///
+    /// # Errors
+    /// Those of that function.
+    pub fn register_with<'pd, 'ctx>(&self, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        self.registration().register_with(&domain.parent().core)
+    }
+
+    /// The C region that the buffer lies in, in its first domain. It is valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
-        self.registration().raw()
+        self.registration().first().raw()
     }
 
     pub(crate) fn registration(&self) -> &Registration {

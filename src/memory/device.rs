@@ -1,28 +1,16 @@
-use std::any::Any;
 use std::fmt;
 use std::ops::RangeBounds;
-use std::os::fd::{AsFd, AsRawFd};
-use std::ptr;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use super::access::registration_flags;
 use super::backing::{Backing, MemoryOptions};
-use super::ordering::{ordering_flag, strict_if_refused};
-use super::registration::{check_size, keys, register, register_address};
-use super::{Access, DomainCore, ProtectionDomain, ReadWrite, RemoteSlice, within};
-use crate::error::{Action, Error, ErrorKind, Rejected, Result, explain};
+use super::device_region::{Allocation, DeviceRegion};
+use super::ordering::ordering_flag;
+use super::{Access, ProtectionDomain, ReadWrite, RemoteSlice, within};
+use crate::error::{Action, Error, Rejected, Result};
 use crate::parent::Parent;
-use crate::sys::{self, Handle};
-
-pub(crate) type DeviceRegion = Handle<sys::ibv_mr, Allocation>;
-
-/// What a region of device memory keeps alive.
-pub(crate) struct Allocation {
-    /// Of memory that was given by its address. Nothing uses it: the lock only makes it `Sync`.
-    _owner: Option<Mutex<Box<dyn Any + Send>>>,
-    pub(crate) domain: Arc<DomainCore>,
-    pub(crate) peers_write: bool,
-}
+use crate::sys;
 
 /// How to register a [`DeviceMemory`].
 #[derive(Clone, Debug, Default)]
@@ -50,11 +38,6 @@ impl DeviceMemoryOptions {
         relaxed_ordering: bool;
     }
 
-    fn allocation(&self, domain: &Arc<DomainCore>, owner: Option<Box<dyn Any + Send>>) -> Allocation {
-        let peers_write = self.remote & sys::IBV_ACCESS_REMOTE_WRITE != 0;
-        Allocation { _owner: owner.map(Mutex::new), domain: Arc::clone(domain), peers_write }
-    }
-
     fn flags(&self) -> u32 {
         self.remote | sys::IBV_ACCESS_LOCAL_WRITE | ordering_flag(Some(self.relaxed_ordering), self.remote)
     }
@@ -70,9 +53,6 @@ impl DeviceMemoryOptions {
 #[doc(alias = "dmabuf", alias = "GPUDirect")]
 pub struct DeviceMemory {
     region: Arc<DeviceRegion>,
-    address: u64,
-    len: usize,
-    exposed: bool,
 }
 
 /// Part of a [`DeviceMemory`]: the source of a send or a write, or the place that a read fills.
@@ -88,10 +68,11 @@ pub struct DeviceRange<'a> {
 }
 
 impl DeviceMemory {
-    /// Registers `len` bytes at `offset` of a dma-buf, for this program's requests only.
+    /// Registers `len` bytes at `offset` of a dma-buf, for this program's requests only. It keeps a duplicate
+    /// of the descriptor, for [`register_with`](Self::register_with).
     ///
     /// # Errors
-    /// [`Unsupported`](ErrorKind::Unsupported) if the adapter or the kernel cannot; also if `fd` is
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the adapter or the kernel cannot; also if `fd` is
     /// not a dma-buf of that size.
     #[doc(alias = "ibv_reg_dmabuf_mr")]
     pub fn new<'pd, 'ctx>(
@@ -128,27 +109,12 @@ impl DeviceMemory {
         len: usize,
         options: &DeviceMemoryOptions,
     ) -> Result<Self> {
-        const OPERATION: Action = Action::RegisterDmaBuf;
-        let (domain, fd) = (&domain.parent().core, fd.as_fd().as_raw_fd());
-        check_size(domain, len)?;
-        RemoteSlice::new(offset, len, 0)?;
-        let raw = strict_if_refused(options.flags(), |flags| {
-            // SAFETY: the domain is live and the descriptor open; the kernel keeps the dma-buf itself.
-            sys::create(|| unsafe {
-                domain.verbs().ibv_reg_dmabuf_mr(domain.raw(), offset, len, offset, fd, flags as i32)
-            })
-        });
-        let raw = raw.map_err(|error| match domain.context().failure(OPERATION, &error) {
-            failure if failure.kind() == ErrorKind::Unsupported => {
-                Error::unsupported(OPERATION, domain.context().name(), "dma-buf").with_errno(failure.errno())
-            }
-            failure => failure,
-        });
-        let raw = raw.map_err(|error| domain.verbs().blame_if_lacking(c"ibv_reg_dmabuf_mr", error))?;
-        let kept = options.allocation(domain, None);
-        // SAFETY: the region was just made.
-        let region = Arc::new(unsafe { Handle::new(domain.verbs(), raw, kept) });
-        Ok(Self { region, address: offset, len, exposed: options.remote != 0 })
+        let fd =
+            fd.as_fd().try_clone_to_owned().map_err(|error| Error::os(Action::RegisterDmaBuf, &error))?;
+        let (domain, allocation) = (&domain.parent().core, Allocation::DmaBuf(fd));
+        // SAFETY: the kernel checks the range and keeps the dma-buf, to whose bytes no reference exists.
+        let region = unsafe { DeviceRegion::new(domain, allocation, offset, len, options.flags()) };
+        Ok(Self { region: Arc::new(region.map_err(|(error, _)| error)?) })
     }
 
     /// Registers the `len` bytes of a GPU's memory at `address`, as `cudaMalloc` gives it. That takes the
@@ -167,7 +133,7 @@ impl DeviceMemory {
     ///   to them exists then, and the program does not touch them in a way that races.
     ///
     /// # Errors
-    /// [`Unsupported`](ErrorKind::Unsupported) if the kernel cannot pin the address and the module is not
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the kernel cannot pin the address and the module is not
     /// loaded; also those of [`MemoryRegion::new`](super::MemoryRegion::new). The owner comes back.
     #[doc(alias = "nvidia_peermem", alias = "ibv_reg_mr")]
     pub unsafe fn from_address<'pd, 'ctx, T: Send + 'static>(
@@ -177,23 +143,12 @@ impl DeviceMemory {
         len: usize,
         options: &DeviceMemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        let domain = &domain.parent().core;
-        let (context, start) = (domain.context(), ptr::with_exposed_provenance_mut(address as usize));
-        let raw = check_size(domain, len).and_then(|()| RemoteSlice::new(address, len, 0)).and_then(|_| {
-            // SAFETY: the caller answers for the bytes while the owner lives, and the handle keeps that.
-            unsafe { register_address(domain, start, len, options.flags()) }.map_err(|error| {
-                let error = explain::peer_memory(&context.host(), context.name(), address, len, &error);
-                domain.verbs().blame_if_lacking(c"ibv_reg_mr_iova2", error)
-            })
-        });
-        let raw = match raw {
-            Ok(raw) => raw,
-            Err(error) => return Err(Rejected::new(error, owner)),
-        };
-        let kept = options.allocation(domain, Some(Box::new(owner)));
-        // SAFETY: the region was just made.
-        let region = Arc::new(unsafe { Handle::new(domain.verbs(), raw, kept) });
-        Ok(Self { region, address, len, exposed: options.remote != 0 })
+        let (domain, allocation) = (&domain.parent().core, Allocation::Address(Mutex::new(Box::new(owner))));
+        // SAFETY: the caller answers for the bytes while the owner lives.
+        match unsafe { DeviceRegion::new(domain, allocation, address, len, options.flags()) } {
+            Ok(region) => Ok(Self { region: Arc::new(region) }),
+            Err((error, allocation)) => Err(allocation.reject(error)),
+        }
     }
 
     /// `len` bytes of host memory that peers and reads may use at any time, since nothing looks at them.
@@ -203,23 +158,31 @@ impl DeviceMemory {
             backing.bytes.cast::<u8>().as_ptr().expose_provenance(),
             DeviceMemoryOptions::new().exposed(ReadWrite),
         );
-        // SAFETY: the backing keeps the bytes, and nothing makes a reference to them. The handle keeps the backing.
-        unsafe {
-            let raw = register(&domain.core, backing.bytes, options.flags())?;
-            let kept = options.allocation(&domain.core, Some(Box::new(backing)));
-            let region = Arc::new(Handle::new(domain.core.verbs(), raw, kept));
-            Ok(Self { region, address: address as u64, len, exposed: true })
-        }
+        // SAFETY: the backing keeps the bytes, and nothing makes a reference to them.
+        let region = unsafe {
+            DeviceRegion::new(&domain.core, Allocation::Host(backing), address as u64, len, options.flags())
+        };
+        Ok(Self { region: Arc::new(region.map_err(|(error, _)| error)?) })
+    }
+
+    /// Registers the memory with one more domain, which may be on another adapter, with the same access. Every clone's
+    /// ranges can then be posted there. Naming a domain again does nothing.
+    ///
+    /// # Errors
+    /// Those of the function that made it, on that adapter; also if the adapters are not all real or all of one
+    /// simulated fabric. The memory stays as it was.
+    pub fn register_with<'pd, 'ctx>(&self, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        self.region.register_with(&domain.parent().core)
     }
 
     /// The length in bytes.
     pub fn len(&self) -> usize {
-        self.len
+        self.region.len
     }
 
     /// Always `false`: nothing empty can be registered.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Part of the memory, for a request.
@@ -227,17 +190,26 @@ impl DeviceMemory {
     /// # Errors
     /// If `range` is not within it.
     pub fn range(&self, range: impl RangeBounds<usize>) -> Result<DeviceRange<'_>> {
-        let range = within(range, self.len)?;
-        let (address, local_key) = (self.address + range.start as u64, keys(&self.region).0);
+        let range = within(range, self.len())?;
+        let (address, local_key) = (self.region.address + range.start as u64, self.region.local_key());
         Ok(DeviceRange { region: &self.region, address, len: range.len(), local_key })
     }
 
-    /// What a peer needs to reach the memory, if it is [exposed](Self::exposed).
+    /// What a peer of the first domain needs to reach the memory, if it is [exposed](Self::exposed).
     pub fn remote(&self) -> Option<RemoteSlice> {
-        self.exposed.then(|| RemoteSlice::local(self.address, self.len, keys(&self.region).1))
+        let key = self.region.remote_key_in(self.region.domain_id())?;
+        Some(RemoteSlice::local(self.region.address, self.len(), key))
     }
 
-    /// The C region, valid while `self` lives.
+    /// What a peer of `domain` needs to reach the memory. Each domain has a key of its own.
+    ///
+    /// # Errors
+    /// If the memory is not exposed, or not [registered with](Self::register_with) `domain`.
+    pub fn remote_in(&self, domain: &ProtectionDomain<'_>) -> Result<RemoteSlice> {
+        self.region.remote_in(domain.core.id())
+    }
+
+    /// The C region in the first domain, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.region.raw()
     }
@@ -245,7 +217,7 @@ impl DeviceMemory {
 
 impl fmt::Debug for DeviceMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeviceMemory").field("len", &self.len).finish_non_exhaustive()
+        f.debug_struct("DeviceMemory").field("len", &self.len()).finish_non_exhaustive()
     }
 }
 

@@ -109,7 +109,7 @@ impl<A: Access> Exposed<A> {
     }
 
     fn apart_from_simulation(&self, copy: impl FnOnce()) {
-        self.handle.kept().registration().domain().context().backend().pause(copy);
+        self.handle.kept().registration().first().domain().context().backend().pause(copy);
     }
 
     /// A range as the bytes before its aligned words, those words, and the bytes after them.
@@ -149,7 +149,8 @@ impl<A: Access> Exposed<A> {
     #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(self) -> Result<Buffer, Rejected<Self>> {
         self.handle.destroy().map_err(|(handle, error)| {
-            let error = handle.kept().registration().domain().context().failure(Action::RevokeKey, &error);
+            let error =
+                handle.kept().registration().first().domain().context().failure(Action::RevokeKey, &error);
             Rejected::new(error, Self { handle, _access: PhantomData })
         })
     }

@@ -79,6 +79,15 @@ impl Frozen {
             .map(|region| Buffer::whole(region).freeze())
     }
 
+    /// Registers the whole region or pool that the bytes lie in with one more domain, as
+    /// [`MemoryRegion::register_with`](super::MemoryRegion::register_with) does. That holds for every clone.
+    ///
+    /// # Errors
+    /// Those of that function.
+    pub fn register_with<'pd, 'ctx>(&self, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        self.buffer.register_with(domain)
+    }
+
     /// Part of the bytes.
     ///
     /// # Errors
@@ -129,7 +138,7 @@ impl Frozen {
         })
     }
 
-    /// The C region that the bytes lie in, valid while `self` lives.
+    /// The C region that the bytes lie in, in their first domain. It is valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.buffer.as_raw()
     }

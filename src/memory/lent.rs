@@ -30,7 +30,8 @@ pub(crate) unsafe trait Keeper: Sized {
         if access & sys::IBV_ACCESS_REMOTE_ATOMIC == 0 || !buffer.is_on_demand() {
             return Ok(());
         }
-        let paged = PagedUse::Atomic.check(buffer.registration().domain().context(), Action::Register);
+        let paged =
+            PagedUse::Atomic.check(buffer.registration().first().domain().context(), Action::Register);
         paged.map_err(|error| error.with_operation(operation))
     }
 
@@ -39,7 +40,7 @@ pub(crate) unsafe trait Keeper: Sized {
     /// # Safety
     /// If that lets them write, the bytes are writable, and no reference to them is made while the key lives.
     unsafe fn open(self, access: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let paging = self.buffer().registration().flags & sys::IBV_ACCESS_ON_DEMAND;
+        let paging = self.buffer().registration().first().flags & sys::IBV_ACCESS_ON_DEMAND;
         // SAFETY: the caller's promise.
         unsafe { register_again(self, registration_flags(access) | paging, access) }
     }
@@ -54,7 +55,7 @@ unsafe fn register_again<K: Keeper>(
     flags: u32,
     access: u32,
 ) -> Result<Handle<sys::ibv_mr, K>, Rejected<K>> {
-    let region = keeper.buffer().registration();
+    let region = keeper.buffer().registration().first();
     // SAFETY: the caller's promise, and the handle keeps the bytes until the new region is gone.
     unsafe {
         match register(region.domain(), keeper.bytes(), flags | region.ordering_for(access)) {
@@ -167,7 +168,7 @@ impl Lent {
 
     /// Registers its bytes as a local-only region of their own, for a window.
     pub(crate) fn enclose(self) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let (flags, access) = (self.buffer().registration().flags, self.access);
+        let (flags, access) = (self.buffer().registration().first().flags, self.access);
         // SAFETY: the bytes are registered with these flags already.
         unsafe { register_again(self, flags, access) }
     }

@@ -95,6 +95,15 @@ impl BufferPool {
         Ok(Self(Arc::new(PoolHandle(core))))
     }
 
+    /// Registers every buffer, in use or not, with one more domain, as
+    /// [`MemoryRegion::register_with`](super::MemoryRegion::register_with) does.
+    ///
+    /// # Errors
+    /// Those of that function.
+    pub fn register_with<'pd, 'ctx>(&self, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        self.0.0.region.register_with(&domain.parent().core)
+    }
+
     /// An empty buffer, or `None` if all are in use.
     #[inline(always)]
     pub fn try_take(&self) -> Option<Buffer> {
@@ -167,9 +176,9 @@ impl BufferPool {
         self.0.0.region.bytes()
     }
 
-    /// The C region, valid while `self` lives.
+    /// The C region in the first domain, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
-        self.0.0.region.raw()
+        self.0.0.region.first().raw()
     }
 }
 

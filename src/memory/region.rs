@@ -79,12 +79,27 @@ impl<'pd> MemoryRegion<'pd> {
         Self { buffer: Buffer::whole(registration), _domain: Borrowed::default() }
     }
 
+    /// Registers the memory with one more domain, which may be on another adapter. Its buffers, frozen or not, can
+    /// then be posted and lent on the queue pairs and connections of each. [`Buffer::expose`] keeps to the first.
+    ///
+    /// The pages count towards the locked-memory limit once for each domain, and the memory keeps each domain alive.
+    /// Naming a domain again does nothing. Any thread may call this, also while requests are in flight.
+    ///
+    /// # Errors
+    /// Those of [`with_options`](Self::with_options) on that adapter. The memory stays as it was.
+    pub fn register_with<'other, 'ctx>(
+        &self,
+        domain: impl Parent<'other, ProtectionDomain<'ctx>>,
+    ) -> Result<()> {
+        self.buffer.register_with(domain)
+    }
+
     /// The whole region as one full buffer, which keeps the domain alive by itself.
     pub fn into_buffer(self) -> Buffer {
         self.buffer
     }
 
-    /// The C object, valid while `self` lives.
+    /// The C object in the first domain, valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.buffer.as_raw()
     }

@@ -8,27 +8,34 @@ use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
-use super::DomainCore;
 use super::backing::{Backing, MemoryOptions};
 use super::ordering::{ordering_flag, strict_if_refused};
+use super::per_domain::PerDomain;
+use super::{DomainCore, PagedUse};
 use crate::device::Features;
 use crate::error::{Action, Error, Rejected, Result, explain, one_to};
 use crate::sys::{self, Handle};
 
-/// A local-only memory region and the bytes under it, which outlive it.
+/// Bytes with a local-only memory region in each of their domains. They outlive every region.
 pub(crate) struct Registration {
-    handle: Region,
-    /// The same bytes in strict order, for windows that peers write through. `None` if that was refused.
-    strict: OnceCell<Option<Region>>,
-    /// Without the flag for ordering.
-    pub(super) flags: u32,
-    /// What the program chose.
-    relaxed_ordering: Option<bool>,
+    regions: PerDomain<LocalRegion>,
     /// The type of the program's own owner of the bytes.
     owner: Option<TypeId>,
 }
 
-type Region = Handle<sys::ibv_mr, Arc<(Backing, Arc<DomainCore>)>>;
+/// What a [`Registration`] has in one domain.
+pub(crate) struct LocalRegion {
+    handle: Region<Backing>,
+    /// The same bytes in strict order, for windows that peers write through. `None` if that was refused.
+    strict: OnceCell<Option<Region<Backing>>>,
+    /// Without the flag for ordering.
+    pub(super) flags: u32,
+    /// What the program chose.
+    relaxed_ordering: Option<bool>,
+}
+
+/// A region with its domain and a count of `B`, which keeps its bytes.
+pub(super) type Region<B> = Handle<sys::ibv_mr, (Arc<B>, Arc<DomainCore>)>;
 
 const OPERATION: Action = Action::Register;
 
@@ -87,10 +94,23 @@ pub(crate) fn keys<K>(region: &Handle<sys::ibv_mr, K>) -> (u32, u32) {
     unsafe { ((*region.raw()).lkey, (*region.raw()).rkey) }
 }
 
+/// Deregisters every region of some bytes, and gives what keeps them. If an adapter refuses, that leaks.
+pub(super) fn deregister<B>(last: Region<B>, others: impl Iterator<Item = Region<B>>) -> Result<B> {
+    const OPERATION: Action = Action::Deregister;
+    let destroy = |region: Region<B>| {
+        region.destroy().map_err(|(region, error)| region.kept().1.context().failure(OPERATION, &error))
+    };
+    for region in others {
+        destroy(region)?;
+    }
+    Arc::into_inner(destroy(last)?.0).ok_or_else(|| Error::invalid(OPERATION, "it is still registered"))
+}
+
 impl Registration {
     /// Registers fresh zeroed pages.
     pub(super) fn allocate(domain: &Arc<DomainCore>, len: usize, options: &MemoryOptions) -> Result<Self> {
-        let flags = writable(domain) | paging_flag(domain, options)?;
+        let flags = sys::IBV_ACCESS_LOCAL_WRITE | options.paging_flag();
+        check_paging(domain, flags)?;
         check_size(domain, len)?;
         Self::new(domain, Backing::allocate(len, options)?, flags, options, None).map_err(|(error, _)| error)
     }
@@ -101,7 +121,7 @@ impl Registration {
         owner: T,
         options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Self::adopt(domain, Backing::writable(owner), writable(domain), options)
+        Self::adopt(domain, Backing::writable(owner), sys::IBV_ACCESS_LOCAL_WRITE, options)
     }
 
     /// Registers the bytes of `owner` for reading.
@@ -113,14 +133,16 @@ impl Registration {
         Self::adopt(domain, Backing::read_only(owner), 0, options)
     }
 
+    /// `flags` has `IBV_ACCESS_LOCAL_WRITE` only if `backing` is writable.
     fn adopt<T: 'static>(
         domain: &Arc<DomainCore>,
         backing: Backing,
         flags: u32,
         options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        let registered = match options.check_for_owner().and_then(|()| paging_flag(domain, options)) {
-            Ok(paging) => Self::new(domain, backing, flags | paging, options, Some(TypeId::of::<T>())),
+        let flags = flags | options.paging_flag();
+        let registered = match options.check_for_owner().and_then(|()| check_paging(domain, flags)) {
+            Ok(()) => Self::new(domain, backing, flags, options, Some(TypeId::of::<T>())),
             Err(error) => Err((error, backing)),
         };
         registered.map_err(|(error, backing)| match backing.into_owner() {
@@ -136,21 +158,67 @@ impl Registration {
         options: &MemoryOptions,
         owner: Option<TypeId>,
     ) -> Result<Self, (Error, Backing)> {
-        let relaxed_ordering = options.relaxed_ordering;
+        let (flags, relaxed) = (flags_in(domain, flags), options.relaxed_ordering);
         // SAFETY: the handle keeps the backing until the region is gone, and `flags` lets the
         // adapter write only to backings that are writable.
-        unsafe {
-            match register(domain, backing.bytes, flags | ordering_flag(relaxed_ordering, flags)) {
-                Ok(raw) => Ok(Self {
-                    handle: Handle::new(domain.verbs(), raw, Arc::new((backing, Arc::clone(domain)))),
-                    strict: OnceCell::new(),
-                    flags,
-                    relaxed_ordering,
-                    owner,
-                }),
-                Err(error) => Err((error, backing)),
+        let handle = unsafe {
+            match register(domain, backing.bytes, flags | ordering_flag(relaxed, flags)) {
+                Ok(raw) => Handle::new(domain.verbs(), raw, (Arc::new(backing), Arc::clone(domain))),
+                Err(error) => return Err((error, backing)),
             }
-        }
+        };
+        Ok(Self { regions: PerDomain::new(domain.id(), LocalRegion::new(handle, flags, relaxed)), owner })
+    }
+
+    /// Registers the bytes in `domain` too, unless they are.
+    pub(super) fn register_with(&self, domain: &Arc<DomainCore>) -> Result<()> {
+        let (first, backing) = (self.first(), &self.first().handle.kept().0);
+        let (flags, relaxed) = (flags_in(domain, first.flags), first.relaxed_ordering);
+        self.regions.add(domain.id(), || {
+            check_paging(domain, flags)?;
+            // SAFETY: as in `new`; this handle keeps the backing too.
+            let handle = unsafe {
+                let raw = register(domain, backing.bytes, flags | ordering_flag(relaxed, flags))?;
+                Handle::new(domain.verbs(), raw, (Arc::clone(backing), Arc::clone(domain)))
+            };
+            Ok(LocalRegion::new(handle, flags, relaxed))
+        })
+    }
+
+    /// The region in the domain that the bytes were first registered with.
+    pub(crate) fn first(&self) -> &LocalRegion {
+        self.regions.first()
+    }
+
+    #[inline]
+    pub(crate) fn local_key_in(&self, domain_id: usize) -> Option<u32> {
+        self.regions.get(domain_id).map(LocalRegion::local_key)
+    }
+
+    pub(super) fn bytes(&self) -> NonNull<[u8]> {
+        self.first().handle.kept().0.bytes
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.first().flags & sys::IBV_ACCESS_LOCAL_WRITE != 0
+    }
+
+    pub(super) fn is_owned_by<T: 'static>(&self) -> bool {
+        self.owner == Some(TypeId::of::<T>())
+    }
+
+    /// Deregisters the bytes everywhere and gives their owner back. If that fails they leak.
+    pub(super) fn into_owner<T: 'static>(self) -> Result<T> {
+        let (first, further) = self.regions.into_values();
+        let further = further.flat_map(|region| [region.strict.into_inner().flatten(), Some(region.handle)]);
+        let backing = deregister(first.handle, further.chain(first.strict.into_inner()).flatten())?;
+        backing.into_owner().ok_or_else(|| Error::invalid(Action::Deregister, "its owner has another type"))
+    }
+}
+
+impl LocalRegion {
+    fn new(handle: Region<Backing>, flags: u32, relaxed_ordering: Option<bool>) -> Self {
+        Self { handle, strict: OnceCell::new(), flags, relaxed_ordering }
     }
 
     /// The flag for ordering of a key to these bytes that allows `access`.
@@ -164,61 +232,48 @@ impl Registration {
         if self.ordering_for(access) == self.ordering_for(self.flags) {
             return Some(self.raw());
         }
-        let (domain, bytes) = (self.domain(), self.bytes());
-        // SAFETY: as in `new`; both handles keep the backing.
+        let (domain, bytes) = (self.domain(), self.handle.kept().0.bytes);
+        // SAFETY: as in `Registration::new`; both handles keep the backing.
         let strict = self.strict.get_or_init(|| unsafe {
             let raw = register_address(domain, bytes.cast().as_ptr(), bytes.len(), self.flags).ok()?;
-            Some(Handle::new(domain.verbs(), raw, Arc::clone(self.handle.kept())))
+            Some(Handle::new(domain.verbs(), raw, self.handle.kept().clone()))
         });
         strict.as_ref().map(Handle::raw)
     }
 
-    pub(super) fn bytes(&self) -> NonNull<[u8]> {
-        self.handle.kept().0.bytes
-    }
-
-    pub(crate) fn domain(&self) -> &Arc<DomainCore> {
+    pub(super) fn domain(&self) -> &Arc<DomainCore> {
         &self.handle.kept().1
     }
 
+    #[inline]
     pub(super) fn local_key(&self) -> u32 {
         keys(&self.handle).0
     }
 
-    pub(super) fn is_writable(&self) -> bool {
-        self.flags & sys::IBV_ACCESS_LOCAL_WRITE != 0
-    }
-
-    pub(crate) fn raw(&self) -> *mut sys::ibv_mr {
+    pub(super) fn raw(&self) -> *mut sys::ibv_mr {
         self.handle.raw()
     }
-
-    pub(super) fn is_owned_by<T: 'static>(&self) -> bool {
-        self.owner == Some(TypeId::of::<T>())
-    }
-
-    /// Deregisters the bytes and gives their owner back. If that fails they leak.
-    pub(super) fn into_owner<T: 'static>(self) -> Result<T> {
-        const OPERATION: Action = Action::Deregister;
-        let destroy = |region: Region| {
-            region.destroy().map_err(|(region, error)| region.kept().1.context().failure(OPERATION, &error))
-        };
-        self.strict.into_inner().flatten().map(destroy).transpose()?;
-        let (backing, _) = Arc::into_inner(destroy(self.handle)?)
-            .ok_or_else(|| Error::invalid(OPERATION, "it is still registered"))?;
-        backing.into_owner().ok_or_else(|| Error::invalid(OPERATION, "its owner has another type"))
-    }
 }
 
-fn writable(domain: &DomainCore) -> u32 {
-    let windows = domain.context().capabilities.has(Features::WINDOWS);
-    sys::IBV_ACCESS_LOCAL_WRITE | if windows { sys::IBV_ACCESS_MW_BIND } else { 0 }
+/// `flags` for the adapter of `domain`: writable memory takes windows wherever there are any.
+fn flags_in(domain: &DomainCore, flags: u32) -> u32 {
+    let writable = flags & sys::IBV_ACCESS_LOCAL_WRITE != 0;
+    let windows = writable && domain.context().capabilities.has(Features::WINDOWS);
+    flags & !sys::IBV_ACCESS_MW_BIND | if windows { sys::IBV_ACCESS_MW_BIND } else { 0 }
 }
 
-fn paging_flag(domain: &DomainCore, options: &MemoryOptions) -> Result<u32> {
+/// Fails if `flags` asks for on-demand paging that the adapter of `domain` lacks.
+pub(super) fn check_paging(domain: &DomainCore, flags: u32) -> Result<()> {
     let context = domain.context();
-    if options.on_demand && !context.capabilities.has(Features::ON_DEMAND_PAGING) {
+    if flags & sys::IBV_ACCESS_ON_DEMAND == 0 {
+        return Ok(());
+    }
+    if !context.capabilities.has(Features::ON_DEMAND_PAGING) {
         return Err(Error::unsupported(OPERATION, context.name(), "on-demand paging"));
     }
-    Ok(if options.on_demand { sys::IBV_ACCESS_ON_DEMAND } else { 0 })
+    if flags & sys::IBV_ACCESS_REMOTE_ATOMIC == 0 {
+        Ok(())
+    } else {
+        PagedUse::Atomic.check(context, OPERATION)
+    }
 }

@@ -65,9 +65,7 @@ impl Limits {
                 Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
                     return Err(too_short_for_a_device());
                 }
-                Holder::Device(region) => {
-                    self.share(&mut holds, region, |region| region.kept().domain.id())?
-                }
+                Holder::Device(region) => self.share(&mut holds, region, |region| region.domain_id())?,
                 _ => {}
             }
             len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });

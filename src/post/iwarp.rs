@@ -27,17 +27,19 @@ pub(crate) unsafe fn open_sink<D: Data>(
     if work.operation != Operation::Read || !domain.context().quirks.iwarp || len == 0 {
         return Ok(());
     }
-    // A read has one segment there. Device memory cannot be registered in part, and has its own access.
+    // A read has one segment there.
     let sink = data.segment(0);
-    if matches!(sink.holder, Holder::Device(region) if !region.kept().peers_write) {
-        return Err(closed_to_the_answer());
-    }
-    if let Holder::Owned(_) = sink.holder
-        && let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(sink.address as usize))
-    {
-        // SAFETY: the bytes are the buffer's, since it was admitted. By the caller's promise nothing reaches
-        // them until the key has ended.
-        let key = unsafe { SinkKey::new(domain, NonNull::slice_from_raw_parts(start, len)) }?;
+    let keeper = match sink.holder {
+        Holder::Owned(_) => None,
+        Holder::Device(region) if region.peers_write() => return Ok(()),
+        Holder::Device(region) if region.is_host_memory() => Some(Arc::clone(region) as _),
+        // Device memory cannot be registered in part.
+        _ => return Err(closed_to_the_answer()),
+    };
+    if let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(sink.address as usize)) {
+        // SAFETY: the bytes are the sink's, since it was admitted. By the caller's promise nothing reaches a
+        // buffer's until the key has ended. No reference to an arena's exists while the keeper lives.
+        let key = unsafe { SinkKey::new(domain, NonNull::slice_from_raw_parts(start, len), keeper) }?;
         work.sink_key = Some(key.local_key());
         holds.sink_key(key);
     }
