@@ -44,7 +44,7 @@ use crate::backend::Backend;
 use crate::device::{Context, Device};
 use crate::error::{Error, Result};
 pub use crate::simulation::Call;
-use crate::simulation::{self, Network, Profile, View};
+use crate::simulation::{self, LinkFault, Network, Profile, View};
 
 /// A model of adapter, with its limits and habits. It parses from the names below, in either letter case.
 ///
@@ -137,8 +137,8 @@ impl Fabric {
     }
 
     fn node(&self, index: usize) -> Node {
-        let (number, name) = self.0.with(|state| (state.nodes[index].number, state.nodes[index].name()));
-        Node { network: Arc::clone(&self.0), index, number, name }
+        let name = self.0.with(|state| state.nodes[index].name());
+        Node { network: Arc::clone(&self.0), index, name }
     }
 
     /// Makes every request wait, without using up its retries, until [`release`](Self::release). Connecting
@@ -155,10 +155,13 @@ impl Fabric {
     /// Lets nothing pass between two nodes, while their ports stay up. A reliable request fails once its retries
     /// have run out, and an unreliable one is lost.
     ///
+    /// The connection manager's messages do not pass either. The peer hears of a disconnect only after
+    /// [`mend`](Self::mend), and a new connection fails with [`Unreachable`](crate::ErrorKind::Unreachable).
+    ///
     /// # Panics
     /// If a node is another fabric's.
     pub fn cut(&self, a: &Node, b: &Node) {
-        self.set_cut([a, b], true);
+        self.set_faults([a, b], &[LinkFault::Cut], true);
     }
 
     /// Undoes [`cut`](Self::cut). Requests that still have retries left get through.
@@ -166,14 +169,50 @@ impl Fabric {
     /// # Panics
     /// If a node is another fabric's.
     pub fn mend(&self, a: &Node, b: &Node) {
-        self.set_cut([a, b], false);
+        self.set_faults([a, b], &[LinkFault::Cut], false);
     }
 
-    fn set_cut(&self, ends: [&Node; 2], cut: bool) {
+    /// As [`hold`](Self::hold), but only between two nodes, until [`release_link`](Self::release_link).
+    /// Multicast is not held.
+    ///
+    /// # Panics
+    /// If a node is another fabric's.
+    pub fn hold_link(&self, a: &Node, b: &Node) {
+        self.set_faults([a, b], &[LinkFault::Held], true);
+    }
+
+    /// Makes packets sit in the network between two nodes, until [`release_link`](Self::release_link). Till then
+    /// both see a [`cut`](Self::cut).
+    ///
+    /// - A write that is sent meanwhile is kept with its bytes. It lands on release, even if its queue pair has failed
+    ///   or is gone, provided that the target's queue pair still receives and the key still allows it.
+    /// - A read with only such reads before it is answered at once, and the answer is kept. That lands on release,
+    ///   even if the target's queue pair is gone, provided that the reader's still awaits it.
+    /// - Messages, immediate data, atomics and other reads happen on release only if both queue pairs still work.
+    ///
+    /// A request whose queue pairs both still work completes as usual, once.
+    ///
+    /// # Panics
+    /// If a node is another fabric's.
+    pub fn delay(&self, a: &Node, b: &Node) {
+        self.set_faults([a, b], &[LinkFault::Delayed], true);
+    }
+
+    /// Undoes [`hold_link`](Self::hold_link) and [`delay`](Self::delay), and carries out what waited, before it
+    /// returns. Delayed writes land before a delayed disconnect arrives. If the link is also cut, they are lost.
+    ///
+    /// # Panics
+    /// If a node is another fabric's.
+    pub fn release_link(&self, a: &Node, b: &Node) {
+        self.set_faults([a, b], &[LinkFault::Held, LinkFault::Delayed], false);
+    }
+
+    fn set_faults(&self, ends: [&Node; 2], faults: &[LinkFault], on: bool) {
         for node in ends {
             assert!(Arc::ptr_eq(&node.network, &self.0), "{} is in another fabric", node.name);
         }
-        self.0.with(|state| state.set_cut(ends.map(|node| node.number), cut));
+        let ends = ends.map(|node| node.index);
+        self.0.with(|state| faults.iter().for_each(|&fault| state.set_fault(ends, fault, on)));
     }
 
     /// Fails now whatever is waiting for its retries to run out, so that a test need not wait for that.
@@ -204,7 +243,6 @@ impl Default for Fabric {
 pub struct Node {
     network: Arc<Network>,
     index: usize,
-    number: u32,
     name: String,
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::completion::{CarriedData, Entry, Slots, place};
+use super::links::LinkFault;
 use super::network::State;
 use super::objects::Id;
 use super::spans::{self, Span, Spans};
@@ -60,10 +61,12 @@ impl State {
     pub(super) fn run(&mut self, id: Id) -> bool {
         self.flush_if_stopped(id);
         while let Some(work) = self.pairs[id].sends.front() {
-            if self.held || self.node_of(id).unplugged || self.pairs[id].state() == IBV_QPS_ERR {
+            let is_held = self.held || self.faulty_link(id, &work, LinkFault::Held).is_some();
+            if is_held || self.node_of(id).unplugged || self.pairs[id].state() == IBV_QPS_ERR {
                 self.stop_waiting(id);
                 return true;
             }
+            self.capture(id, &work);
             match self.execute(id, &work) {
                 Ok((len, data)) => self.finish_send(id, IBV_WC_SUCCESS, len, data),
                 Err(Halt::Fails(status)) => self.fail_send(id, status),
@@ -94,7 +97,7 @@ impl State {
         }
     }
 
-    fn fail_send(&mut self, id: Id, status: u32) {
+    pub(super) fn fail_send(&mut self, id: Id, status: u32) {
         self.finish_send(id, status, 0, None);
         self.stop(id);
     }
@@ -105,6 +108,7 @@ impl State {
         let pair = &mut self.pairs[id];
         let Some(work) = pair.sends.pop() else { return };
         pair.unreported += 1;
+        pair.sent = pair.sent.saturating_sub(1);
         if status != IBV_WC_SUCCESS || work.has_flag(IBV_SEND_SIGNALED) {
             let mut completion = ibv_wc::default();
             (completion.wr_id, completion.status, completion.qp_num) = (work.id, status, id);
@@ -183,8 +187,18 @@ impl State {
 
     /// The memory of the oldest request of `queue`, if its keys allow `access`.
     pub(super) fn front_memory(&self, domain: Id, queue: &WorkQueue, access: u32) -> Option<Spans> {
+        self.memory_of(domain, queue.front_segments(), access)
+    }
+
+    /// The memory of `segments`, if their keys allow `access`.
+    pub(super) fn memory_of<'a>(
+        &self,
+        domain: Id,
+        segments: impl Iterator<Item = &'a ibv_sge>,
+        access: u32,
+    ) -> Option<Spans> {
         let mut memory = Spans::new();
-        for segment in queue.front_segments() {
+        for segment in segments {
             memory.push(self.reach_region(
                 domain,
                 segment.lkey,
@@ -213,8 +227,7 @@ impl State {
     }
 
     fn send_connected(&mut self, id: Id, work: &Work, local: &Spans) -> Result<Option<CarriedData>, Halt> {
-        let ibv_qp_attr { timeout, retry_cnt, rnr_retry, max_rd_atomic, sq_psn, .. } =
-            self.pairs[id].attributes;
+        let ibv_qp_attr { timeout, retry_cnt, rnr_retry, max_rd_atomic, .. } = self.pairs[id].attributes;
         let Some(peer) = self.responder(id) else {
             let time = (timeout != 0).then(|| ack_time(timeout) * (u32::from(retry_cnt) + 1));
             return Err(Halt::Retries(IBV_WC_RETRY_EXC_ERR, time));
@@ -249,8 +262,7 @@ impl State {
         // SAFETY: both were reached through keys that allow this, so they are valid by the invariant of
         // `Region`. The local memory is the request's own, and the remote memory's owner uses atomics.
         let data = unsafe { transfer(work, local, remote, carried) };
-        let next = (sq_psn + 1) & 0xff_ffff;
-        (self.pairs[id].attributes.sq_psn, self.pairs[peer].attributes.rq_psn) = (next, next);
+        self.count_request(id, peer);
         if !takes_receive {
             return Ok(data);
         }
@@ -263,8 +275,17 @@ impl State {
         }
     }
 
+    /// Advances the sequence numbers of queue pair `id` and, if that still exists, of its responder.
+    pub(super) fn count_request(&mut self, id: Id, responder: Id) {
+        let next = (self.pairs[id].attributes.sq_psn + 1) & 0xff_ffff;
+        self.pairs[id].attributes.sq_psn = next;
+        if let Some(responder) = self.pairs.get_mut(responder) {
+            responder.attributes.rq_psn = next;
+        }
+    }
+
     /// The responder turns a request down, which stops it if it is reliable.
-    fn refuse(&mut self, peer: Id, status: u32) -> Halt {
+    pub(super) fn refuse(&mut self, peer: Id, status: u32) -> Halt {
         if self.pairs[peer].transport == IBV_QPT_RC {
             let event =
                 if status == IBV_WC_REM_ACCESS_ERR { IBV_EVENT_QP_ACCESS_ERR } else { IBV_EVENT_QP_REQ_ERR };

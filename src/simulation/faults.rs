@@ -77,14 +77,6 @@ impl State {
         (self.held, self.changed) = (held, true);
     }
 
-    /// Cuts or mends the link between the nodes with these numbers.
-    pub(crate) fn set_cut(&mut self, [a, b]: [u32; 2], cut: bool) {
-        let link = [a.min(b), a.max(b)];
-        self.cuts.retain(|&other| other != link);
-        self.cuts.extend(cut.then_some(link));
-        self.changed = true;
-    }
-
     /// The adapter falls silent, to its own host too: nothing is flushed. Its descriptors stay readable,
     /// and reading them fails.
     pub(crate) fn unplug(&mut self, node: usize) {

@@ -14,7 +14,7 @@
 //! | `queue_pair`, `work`, `posting` | queue pairs, their work queues, and what may be posted |
 //! | `execute`, `datagram` | carrying requests out |
 //! | `cm` | the connection manager |
-//! | `faults`, `host` | what a test can break, and the host that errors describe |
+//! | `faults`, `links`, `host` | what a test can break, and the host that errors describe |
 //! | `script`, `steps` | a fabric that this crate's own tests steer step by step |
 
 mod c;
@@ -25,6 +25,7 @@ mod events;
 mod execute;
 mod faults;
 mod host;
+mod links;
 mod memory;
 mod network;
 mod node;
@@ -44,6 +45,7 @@ mod work;
 
 pub(crate) use c::{RDMACM, VERBS};
 pub use faults::Call;
+pub(crate) use links::LinkFault;
 pub(crate) use network::Network;
 pub use profile::{Profile, Protocol, Windows};
 pub(crate) use registry::{Entered, View};

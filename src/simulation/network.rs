@@ -9,6 +9,7 @@ use std::time::Instant;
 use super::cm::Cm;
 use super::completion::{Channel, CompletionQueue};
 use super::events::Context;
+use super::links::{Captured, Link, LinkFault};
 use super::memory::{Region, Window};
 use super::node::Node;
 use super::objects::{Id, Object, Table};
@@ -30,8 +31,9 @@ pub(crate) struct State {
     pub(crate) nodes: Vec<Node>,
     /// Whether requests wait in the network.
     pub(super) held: bool,
-    /// The numbers of the nodes at the ends of each link that is cut, the lower one first.
-    pub(super) cuts: Vec<[u32; 2]>,
+    pub(super) link_faults: Vec<(Link, LinkFault)>,
+    /// What sits in the delayed links, oldest first.
+    pub(super) captured: Vec<Captured>,
     /// The rules of libibverbs that were broken. Only a fault in this crate can add one.
     pub(crate) violations: Vec<&'static str>,
     pub(super) script: Option<Script>,
@@ -90,9 +92,9 @@ impl Network {
 impl State {
     /// Whether packets pass between two nodes.
     pub(super) fn linked(&self, a: usize, b: usize) -> bool {
+        let is_blocked = self.has_fault([a, b], LinkFault::Cut) || self.has_fault([a, b], LinkFault::Delayed);
         let (a, b) = (&self.nodes[a], &self.nodes[b]);
-        let link = [a.number.min(b.number), a.number.max(b.number)];
-        a.profile.protocol == b.profile.protocol && !a.unplugged && !b.unplugged && !self.cuts.contains(&link)
+        a.profile.protocol == b.profile.protocol && !a.unplugged && !b.unplugged && !is_blocked
     }
 
     /// Notes that the caller broke `rule`, and returns the errno for it.

@@ -60,7 +60,10 @@ impl State {
         }
         self.watch_sends(id, staged);
         self.pairs[id].sends.append(staged);
-        if !self.waiting.contains(&id) && self.run(id) {
+        if self.waiting.contains(&id) {
+            // A delayed link takes these too, though an earlier request has no answer.
+            self.changed |= !self.link_faults.is_empty();
+        } else if self.run(id) {
             self.waiting.push(id);
         }
         Ok(())

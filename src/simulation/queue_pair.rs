@@ -30,6 +30,8 @@ pub(super) struct QueuePair {
     pub(super) receives: WorkQueue,
     /// How many requests have ended since the last one that had a completion.
     pub(super) unreported: usize,
+    /// How many of the oldest requests have been sent into a delayed link.
+    pub(super) sent: usize,
     /// The status that the oldest request gets if its wait runs out.
     pub(super) waits_for: Option<u32>,
     pub(super) groups: Vec<Ipv6Addr>,
@@ -68,7 +70,7 @@ impl QueuePair {
         sizes: [Capacity; 2],
     ) -> Self {
         let ([send_queue, receive_queue], [sends, receives]) = (queues, sizes.map(WorkQueue::new));
-        let (attributes, route, unreported, waits_for, groups) = Default::default();
+        let (attributes, route, unreported, sent, waits_for, groups) = Default::default();
         Self {
             transport,
             domain,
@@ -80,6 +82,7 @@ impl QueuePair {
             sends,
             receives,
             unreported,
+            sent,
             waits_for,
             groups,
         }
@@ -251,11 +254,16 @@ impl State {
 
     /// The node that packets from `node` reach by `route`.
     pub(super) fn addressee(&self, node: usize, route: Route) -> Option<usize> {
-        let is_meant = |other: &Node| {
+        self.nodes_named_by(route).find(|&other| self.linked(node, other))
+    }
+
+    /// The nodes that have the address in `route`, whether or not packets reach them.
+    pub(super) fn nodes_named_by(&self, route: Route) -> impl Iterator<Item = usize> {
+        let is_meant = move |other: &Node| {
             let has_gid = route.global.is_none_or(|global| other.gid_index(global.gid).is_some());
             has_gid && (other.profile.protocol != Protocol::InfiniBand || other.lid == route.lid)
         };
-        (0..self.nodes.len()).find(|&other| is_meant(&self.nodes[other]) && self.linked(node, other))
+        (0..self.nodes.len()).filter(move |&other| is_meant(&self.nodes[other]))
     }
 
     /// Joins or leaves a multicast group.

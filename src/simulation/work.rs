@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::collections::vec_deque::Iter;
 
 use super::memory::Binding;
 use super::objects::Id;
@@ -116,6 +117,16 @@ impl WorkQueue {
 
     pub(super) fn works(&self) -> impl Iterator<Item = &Work> {
         self.works.iter()
+    }
+
+    /// Each request, with its segments and its inline data.
+    pub(super) fn with_data(&self) -> impl Iterator<Item = (&Work, Iter<'_, sys::ibv_sge>, Iter<'_, u8>)> {
+        let (mut segments, mut inline) = (0..0, 0..0);
+        self.works.iter().map(move |work| {
+            segments = segments.end..segments.end + work.segments;
+            inline = inline.end..inline.end + work.inline;
+            (work, self.segments.range(segments.clone()), self.inline.range(inline.clone()))
+        })
     }
 
     /// The segments of every request, in order.

@@ -282,6 +282,14 @@ pub fn far() -> &'static Node {
     &fabric().far
 }
 
+/// Two rails, each as the client's source and the server's address. At each end they are on different devices.
+///
+/// They are the two directions of one link, so [`Fabric::silence`] stops both. In the guest,
+/// `guest::with_two_links` gives rails that fail apart.
+pub fn rails() -> Vec<(IpAddr, IpAddr)> {
+    vec![(near().ipv4, far().ipv4), (far().ipv4, near().ipv4)]
+}
+
 /// Tests of what iWARP cannot do are in a module called `not_iwarp`.
 pub fn is_iwarp() -> bool {
     fabric().iwarp

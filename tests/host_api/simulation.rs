@@ -33,6 +33,9 @@ mod fabric {
     fn release(it: &Fabric) { it.release() }
     fn cut(it: &Fabric, a: &Node, b: &Node) { it.cut(a, b) }
     fn mend(it: &Fabric, a: &Node, b: &Node) { it.mend(a, b) }
+    fn hold_link(it: &Fabric, a: &Node, b: &Node) { it.hold_link(a, b) }
+    fn delay(it: &Fabric, a: &Node, b: &Node) { it.delay(a, b) }
+    fn release_link(it: &Fabric, a: &Node, b: &Node) { it.release_link(a, b) }
     fn exhaust_retries(it: &Fabric) { it.exhaust_retries() }
     fn objects(it: &Fabric) -> usize { it.objects() }
     fn traits(it: Fabric) -> impl Clone + Debug + Default + Send + Sync + Unpin { it }

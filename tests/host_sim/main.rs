@@ -10,6 +10,7 @@ mod environment;
 mod fabrics;
 mod faults;
 mod help;
+mod links;
 mod listeners;
 mod manual;
 mod profiles;
