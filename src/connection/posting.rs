@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::engine::{CONFIRMATION, CONTROL, DETACHED};
 use crate::error::{Error, ErrorKind, Rejected, Result};
-use crate::memory::{Buffer, DeviceMemory, Frozen, FrozenRange, ProtectionDomain, RemoteSlice};
+use crate::memory::{Arena, Buffer, Frozen, FrozenRange, ProtectionDomain, ReadWrite, RemoteSlice};
 use crate::protocol::wire::{HEADER_LEN, Kind, SCRATCH_BYTES, header, read_header};
 use crate::queue::{Loan, QueuePair, QueuePairState};
 use crate::request::transport::Reliable;
@@ -26,7 +26,7 @@ pub(crate) enum Framing {
         /// Each header that a message can have, to be gathered behind the program's buffer.
         headers: Frozen,
         /// What those reads fill, and what the peer's read.
-        scratch: DeviceMemory,
+        scratch: Arena,
         peer_scratch: RemoteSlice,
     },
 }
@@ -38,14 +38,14 @@ impl Framing {
         (0..=depth).try_for_each(|credits| {
             headers.extend_from_slice(&header(Kind::Message, credits).to_be_bytes())
         })?;
-        let (headers, scratch) = (headers.freeze(), DeviceMemory::scratch(domain, SCRATCH_BYTES)?);
+        let (headers, scratch) = (headers.freeze(), Arena::new(domain, SCRATCH_BYTES, ReadWrite)?);
         Ok(Self::Iwarp { headers, scratch, peer_scratch: RemoteSlice::default() })
     }
 
     /// For our greeting.
     pub(crate) fn scratch(&self) -> Option<RemoteSlice> {
         let Self::Iwarp { scratch, .. } = self else { return None };
-        scratch.remote()
+        scratch.remote().ok()
     }
 
     /// Takes in what the peer's greeting says.

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use crate::error::{Error, Result};
 use crate::parent::Parent;
 use crate::{
-    Access, AddressHandle, Buffer, BufferPool, CompletionChannel, CompletionQueue, Context, Device,
+    Access, AddressHandle, Arena, Buffer, BufferPool, CompletionChannel, CompletionQueue, Context, Device,
     DeviceMemory, Exposed, ExposedFrozen, Frozen, Loan, MemoryRegion, ProtectionDomain, QueuePair,
     ReceiveQueue, SendQueue, SharedReceiveQueue, State, Transport,
 };
@@ -34,6 +34,7 @@ pointers! {
     [] ExposedFrozen => ibv_mr,
     [A: Access] Exposed<A> => ibv_mr,
     [] DeviceMemory => ibv_mr,
+    [] Arena => ibv_mr,
     [] Loan => ibv_mw,
     [] CompletionChannel<'_> => ibv_comp_channel,
     [] CompletionQueue<'_> => ibv_cq,

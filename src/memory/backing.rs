@@ -7,8 +7,8 @@ use crate::error::{Action, Error, Result, at_most, explain};
 use crate::host::Host;
 use crate::sys::{self, Mapping};
 
-/// How to allocate and register a [`MemoryRegion`](super::MemoryRegion) or a
-/// [`BufferPool`](super::BufferPool).
+/// How to allocate and register a [`MemoryRegion`](super::MemoryRegion), a
+/// [`BufferPool`](super::BufferPool) or an [`Arena`](super::Arena).
 #[derive(Clone, Debug)]
 pub struct MemoryOptions {
     pub(super) alignment: usize,

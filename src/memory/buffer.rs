@@ -159,8 +159,8 @@ impl Buffer {
         self.0.len = self.0.len.min(len);
     }
 
-    /// Sets the length without writing. New bytes are whatever the memory last held: zeroes at
-    /// first, and in a pool's buffer an earlier user's data.
+    /// Sets the length without writing. New bytes are whatever the memory last held: zeroes or the
+    /// owner's bytes at first, and in a pool's buffer an earlier user's data.
     ///
     /// # Errors
     /// If `len` is above the capacity.
@@ -249,12 +249,12 @@ impl Buffer {
         Ok(())
     }
 
-    /// Deregisters memory from [`MemoryRegion::from_owner`](super::MemoryRegion::from_owner) and
+    /// Deregisters memory from [`MemoryRegion::from_owner`](super::MemoryRegion::from_owner) in every domain, and
     /// gives its owner back.
     ///
     /// # Errors
-    /// If the owner is not a `T`, or another part of the region is still alive: the buffer comes
-    /// back. If the adapter refuses to let go of the memory, nothing does.
+    /// If the owner is not a `T`, the buffer is a pool's, or another part of the region is still alive: the
+    /// buffer comes back. If an adapter refuses to let go of the memory, nothing does.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn into_owner<T: 'static>(mut self) -> Result<T, Rejected<Self>> {
         const OPERATION: &str = "take memory back";
@@ -265,7 +265,7 @@ impl Buffer {
         let in_use = || Error::new(ErrorKind::InUse, OPERATION, "another part of its region is still alive");
         let region = match &mut self.0.owner {
             Owner::Region(region) => Arc::get_mut(region).is_some().then(|| Arc::clone(region)),
-            _ => None,
+            _ => return Err(Rejected::new(Error::invalid(OPERATION, "it belongs to a pool"), self)),
         };
         let Some(region) = region else { return Err(Rejected::new(in_use(), self)) };
         drop(self);

@@ -4,10 +4,9 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use super::access::registration_flags;
-use super::backing::{Backing, MemoryOptions};
 use super::device_region::{Allocation, DeviceRegion};
 use super::ordering::ordering_flag;
-use super::{Access, ProtectionDomain, ReadWrite, RemoteSlice, within};
+use super::{Access, ProtectionDomain, RemoteSlice, within};
 use crate::error::{Action, Error, Rejected, Result};
 use crate::parent::Parent;
 use crate::sys;
@@ -33,7 +32,7 @@ impl DeviceMemoryOptions {
     }
 
     setters! {
-        /// As [`MemoryOptions::relaxed_ordering`]. It is off by
+        /// As [`MemoryOptions::relaxed_ordering`](super::MemoryOptions::relaxed_ordering). It is off by
         /// default, because requests share these bytes and the device may be watching them.
         relaxed_ordering: bool;
     }
@@ -65,6 +64,15 @@ pub struct DeviceRange<'a> {
     pub(crate) address: u64,
     pub(crate) len: usize,
     pub(crate) local_key: u32,
+}
+
+impl<'a> DeviceRange<'a> {
+    #[inline]
+    pub(super) fn new(region: &'a Arc<DeviceRegion>, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = within(range, region.len)?;
+        let (address, local_key) = (region.address + range.start as u64, region.local_key());
+        Ok(Self { region, address, len: range.len(), local_key })
+    }
 }
 
 impl DeviceMemory {
@@ -151,20 +159,6 @@ impl DeviceMemory {
         }
     }
 
-    /// `len` bytes of host memory that peers and reads may use at any time, since nothing looks at them.
-    pub(crate) fn scratch(domain: &ProtectionDomain<'_>, len: usize) -> Result<Self> {
-        let backing = Backing::allocate(len, &MemoryOptions::new())?;
-        let (address, options) = (
-            backing.bytes.cast::<u8>().as_ptr().expose_provenance(),
-            DeviceMemoryOptions::new().exposed(ReadWrite),
-        );
-        // SAFETY: the backing keeps the bytes, and nothing makes a reference to them.
-        let region = unsafe {
-            DeviceRegion::new(&domain.core, Allocation::Host(backing), address as u64, len, options.flags())
-        };
-        Ok(Self { region: Arc::new(region.map_err(|(error, _)| error)?) })
-    }
-
     /// Registers the memory with one more domain, which may be on another adapter, with the same access. Every clone's
     /// ranges can then be posted there. Naming a domain again does nothing.
     ///
@@ -190,9 +184,7 @@ impl DeviceMemory {
     /// # Errors
     /// If `range` is not within it.
     pub fn range(&self, range: impl RangeBounds<usize>) -> Result<DeviceRange<'_>> {
-        let range = within(range, self.len())?;
-        let (address, local_key) = (self.region.address + range.start as u64, self.region.local_key());
-        Ok(DeviceRange { region: &self.region, address, len: range.len(), local_key })
+        DeviceRange::new(&self.region, range)
     }
 
     /// What a peer of the first domain needs to reach the memory, if it is [exposed](Self::exposed).

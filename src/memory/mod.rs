@@ -12,13 +12,19 @@
 //! | [`Exposed`] for [`ReadOnly`] | reads | peers read |
 //! | any other [`Exposed`] | copies in and out | peers write at any time |
 //! | a [`Loan`](crate::Loan) | nothing, until it is reclaimed | one peer reads or writes |
+//! | [`Arena`] | copies in and out | requests and peers read and write at any time |
 //! | [`DeviceMemory`] | nothing | reads and writes |
 //!
 //! A [`BufferPool`] registers many buffers at once. A [`RemoteSlice`] describes a peer's memory.
+//!
+//! Memory starts in one domain. [`register_with`](MemoryRegion::register_with) adds others, so that the same bytes serve
+//! several adapters.
 
 mod access;
+mod arena;
 mod backing;
 mod buffer;
+mod cells;
 mod device;
 mod device_region;
 mod domain;
@@ -39,6 +45,7 @@ mod thread_domain;
 mod waiters;
 
 pub use access::{Access, Atomic, ReadOnly, ReadWrite, WriteOnly};
+pub use arena::{Arena, ArenaOptions, ArenaRange};
 pub use backing::MemoryOptions;
 pub use buffer::Buffer;
 pub use device::{DeviceMemory, DeviceMemoryOptions, DeviceRange};

@@ -8,13 +8,15 @@ use std::{fmt, future, thread};
 use super::buffer::{BufferInner, Owner};
 use super::waiters::WaitList;
 use super::{Buffer, MemoryOptions, ProtectionDomain, Registration};
-use crate::error::{Error, ErrorKind, Result, one_to};
+use crate::error::{Error, ErrorKind, Rejected, Result, one_to};
 use crate::parent::Parent;
 use crate::support::{Deadline, lock};
 use crate::sys;
 
 /// Threads take from and return to a free list of their own, so that they share no cache line.
 const FREE_LISTS: usize = 8;
+const MOST_BUFFERS: usize = 1 << 24;
+const MAKE: &str = "make a buffer pool";
 
 /// Equal buffers in one registration. Taking one allocates nothing, and dropping it puts it back.
 ///
@@ -74,13 +76,66 @@ impl BufferPool {
         size: usize,
         options: &MemoryOptions,
     ) -> Result<Self> {
-        const OPERATION: &str = "make a buffer pool";
-        options.check()?;
-        one_to(OPERATION, "the size of a buffer", size, isize::MAX as usize)?;
-        let stride = size.next_multiple_of(options.alignment);
-        one_to(OPERATION, "the number of buffers", count, (isize::MAX as usize / stride).min(1 << 24))?;
+        let stride = stride(size, options)?;
+        one_to(MAKE, "the number of buffers", count, (isize::MAX as usize / stride).min(MOST_BUFFERS))?;
+        let region = Registration::allocate(&domain.parent().core, count * stride, options)?;
+        // SAFETY: the region holds `count` strides.
+        Ok(unsafe { Self::cut(region, 0, count, size, stride) })
+    }
+
+    /// Registers the program's own memory, and cuts it into as many buffers of `size` bytes as fit, up to 2²⁴. Each is
+    /// aligned to 64 bytes. The owner is dropped once the last clone and the last buffer are gone.
+    ///
+    /// # Errors
+    /// If not one buffer fits, and those of [`MemoryRegion::new`](super::MemoryRegion::new). The owner comes back.
+    pub fn from_owner<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T,
+        size: usize,
+    ) -> Result<Self, Rejected<T>> {
+        Self::from_owner_with(domain, owner, size, &MemoryOptions::new())
+    }
+
+    /// As [`from_owner`](Self::from_owner), with a choice of alignment, ordering and on-demand paging.
+    ///
+    /// # Errors
+    /// Those of `from_owner`, and if an option chooses pages or the adapter cannot meet one.
+    pub fn from_owner_with<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T,
+        size: usize,
+        options: &MemoryOptions,
+    ) -> Result<Self, Rejected<T>> {
+        let stride = match stride(size, options) {
+            Ok(stride) => stride,
+            Err(error) => return Err(Rejected::new(error, owner)),
+        };
+        let (alignment, mut first, mut count) = (options.alignment, 0, 0);
+        // The alignment is that of the buffers here, and chooses no pages.
+        let options = options.clone().alignment(MemoryOptions::new().alignment);
+        let region = Registration::writable(&domain.parent().core, owner, &options, |bytes| {
+            let len = bytes.len();
+            first = bytes.addr().get().wrapping_neg() % alignment;
+            let spare = len.checked_sub(first + size).ok_or_else(|| {
+                Error::invalid(
+                    MAKE,
+                    format!("its {len} bytes hold no buffer of {size} that is aligned to {alignment}"),
+                )
+                .with_numbers((first + size) as u64, len as u64)
+                .with_help("give it more memory, or choose a smaller size or alignment")
+            })?;
+            count = (spare / stride + 1).min(MOST_BUFFERS);
+            Ok(())
+        })?;
+        // SAFETY: the first buffer fits the region's bytes, and each further stride fits what is spare behind it.
+        Ok(unsafe { Self::cut(region, first, count, size, stride) })
+    }
+
+    /// # Safety
+    /// `count` buffers of `size` bytes, `stride` apart from the offset `first` on, lie in `region` without overlap.
+    unsafe fn cut(region: Registration, first: usize, count: usize, size: usize, stride: usize) -> Self {
         let core = Arc::new(PoolCore {
-            region: Registration::allocate(&domain.parent().core, count * stride, options)?,
+            region,
             free_lists: [(); FREE_LISTS]
                 .map(|()| Arc::new(FreeList(Mutex::new(Some(Vec::with_capacity(count)))))),
             count,
@@ -89,10 +144,12 @@ impl BufferPool {
         });
         for index in (0..count).rev() {
             let owner = Owner::Pool(Arc::clone(&core), index * FREE_LISTS / count);
-            // SAFETY: the region holds `count` strides, and each goes to one buffer.
-            PoolCore::put_back(unsafe { BufferInner::new(&core.region, index * stride, size, owner) });
+            // SAFETY: the caller's promise, and the region came by value, so it has no other buffer.
+            PoolCore::put_back(unsafe {
+                BufferInner::new(&core.region, first + index * stride, size, owner)
+            });
         }
-        Ok(Self(Arc::new(PoolHandle(core))))
+        Self(Arc::new(PoolHandle(core)))
     }
 
     /// Registers every buffer, in use or not, with one more domain, as
@@ -180,6 +237,13 @@ impl BufferPool {
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.0.0.region.first().raw()
     }
+}
+
+/// How far apart buffers of `size` bytes lie.
+fn stride(size: usize, options: &MemoryOptions) -> Result<usize> {
+    options.check()?;
+    one_to(MAKE, "the size of a buffer", size, isize::MAX as usize)?;
+    Ok(size.next_multiple_of(options.alignment))
 }
 
 impl PoolCore {

@@ -72,7 +72,7 @@ impl<'pd> MemoryRegion<'pd> {
         owner: T,
         options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Registration::writable(&domain.parent().core, owner, options).map(Self::whole)
+        Registration::writable(&domain.parent().core, owner, options, |_| Ok(())).map(Self::whole)
     }
 
     fn whole(registration: Registration) -> Self {

@@ -115,13 +115,14 @@ impl Registration {
         Self::new(domain, Backing::allocate(len, options)?, flags, options, None).map_err(|(error, _)| error)
     }
 
-    /// Registers the bytes of `owner` for reading and writing.
+    /// Registers the bytes of `owner` for reading and writing, if they pass `check`.
     pub(super) fn writable<T: AsMut<[u8]> + Send + 'static>(
         domain: &Arc<DomainCore>,
         owner: T,
         options: &MemoryOptions,
+        check: impl FnOnce(NonNull<[u8]>) -> Result<()>,
     ) -> Result<Self, Rejected<T>> {
-        Self::adopt(domain, Backing::writable(owner), sys::IBV_ACCESS_LOCAL_WRITE, options)
+        Self::adopt(domain, Backing::writable(owner), sys::IBV_ACCESS_LOCAL_WRITE, options, check)
     }
 
     /// Registers the bytes of `owner` for reading.
@@ -130,7 +131,7 @@ impl Registration {
         owner: T,
         options: &MemoryOptions,
     ) -> Result<Self, Rejected<T>> {
-        Self::adopt(domain, Backing::read_only(owner), 0, options)
+        Self::adopt(domain, Backing::read_only(owner), 0, options, |_| Ok(()))
     }
 
     /// `flags` has `IBV_ACCESS_LOCAL_WRITE` only if `backing` is writable.
@@ -139,9 +140,11 @@ impl Registration {
         backing: Backing,
         flags: u32,
         options: &MemoryOptions,
+        check: impl FnOnce(NonNull<[u8]>) -> Result<()>,
     ) -> Result<Self, Rejected<T>> {
         let flags = flags | options.paging_flag();
-        let registered = match options.check_for_owner().and_then(|()| check_paging(domain, flags)) {
+        let checked = options.check_for_owner().and_then(|()| check_paging(domain, flags));
+        let registered = match checked.and_then(|()| check(backing.bytes)) {
             Ok(()) => Self::new(domain, backing, flags, options, Some(TypeId::of::<T>())),
             Err(error) => Err((error, backing)),
         };

@@ -184,7 +184,7 @@ pub(crate) fn admit_receive<S: Data>(sink: &S, domain: usize, most_segments: usi
             Ok(len.saturating_add(segment.capacity).min(LONGEST_REQUEST))
         }
         segment if matches!(segment.holder, Holder::Owned(_)) => Err(foreign("its buffer")),
-        _ => Err(Error::invalid(POST, "a receive cannot fill device memory")
+        _ => Err(Error::invalid(POST, "a receive cannot fill an arena or device memory")
             .with_help("let the peer write it, or use a read")),
     })
 }
@@ -224,5 +224,9 @@ fn too_long(len: usize, most: usize, inline: bool) -> Error {
 
 #[cold]
 fn too_short_for_a_device() -> Error {
-    Error::invalid(POST, format!("a read into device memory must be longer than {MOST_COPIED_BY_POLL} bytes"))
+    Error::invalid(
+        POST,
+        format!("a read into an arena or device memory must be longer than {MOST_COPIED_BY_POLL} bytes"),
+    )
+    .with_help("read into a `Buffer`")
 }

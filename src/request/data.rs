@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use crate::memory::{Buffer, DeviceRange, DeviceRegion, Frozen, FrozenRange};
+use crate::memory::{ArenaRange, Buffer, DeviceRange, DeviceRegion, Frozen, FrozenRange};
 
 /// What a send or a write takes its bytes from. Nothing stays borrowed after the post.
 ///
 /// | Source | What happens to it |
 /// |---|---|
 /// | [`Buffer`] | moves into the queue, and comes back in a [`Done`](crate::Done) |
-/// | `&`[`Frozen`], [`FrozenRange`], [`DeviceRange`] | is shared with the queue |
+/// | `&`[`Frozen`], [`FrozenRange`], [`ArenaRange`], [`DeviceRange`] | is shared with the queue |
 /// | `&[u8]`, `&[u8; N]`, `&Vec<u8>` | is copied inline, up to [`max_inline`](crate::QueuePairBuilder::max_inline) |
 /// | `()` | no bytes |
 /// | a tuple of two to four [`Registered`] sources, `[Buffer; N]`, `Vec<Buffer>` | is gathered |
@@ -22,7 +22,7 @@ pub trait Source: Data {}
 pub trait Registered: Source {}
 
 /// What a read or a receive fills: a [`Buffer`], a tuple, array or `Vec` of them to scatter over, or
-/// `()` for no bytes. A read can also fill a [`DeviceRange`].
+/// `()` for no bytes. A read can also fill an [`ArenaRange`] or a [`DeviceRange`].
 pub trait Sink: Data {}
 
 /// One run of bytes: a scatter/gather entry (SGE).
@@ -45,6 +45,7 @@ pub(crate) enum Holder<'a> {
     /// The request's own buffer, in the domain with this id.
     Owned(usize),
     Frozen(&'a Arc<Buffer>),
+    /// An arena, or device memory.
     Device(&'a Arc<DeviceRegion>),
 }
 
@@ -120,7 +121,11 @@ macro_rules! borrowed {
             fn segment(&self, _: usize) -> Segment<'_> {
                 let $this = *self;
                 let (address, len, local_key, holder) = $segment;
-                let on_demand = matches!(holder, Holder::Frozen(buffer) if buffer.is_on_demand());
+                let on_demand = match holder {
+                    Holder::Frozen(buffer) => buffer.is_on_demand(),
+                    Holder::Device(region) => region.is_on_demand(),
+                    _ => false,
+                };
                 Segment { address, len, capacity: len, local_key, on_demand, holder }
             }
 
@@ -146,6 +151,11 @@ fn frozen(range: FrozenRange<'_>) -> (u64, usize, u32, Holder<'_>) {
 }
 
 #[inline(always)]
+fn device(range: DeviceRange<'_>) -> (u64, usize, u32, Holder<'_>) {
+    (range.address, range.len, range.local_key, Holder::Device(range.region))
+}
+
+#[inline(always)]
 fn inline(bytes: &[u8]) -> (u64, usize, u32, Holder<'_>) {
     (bytes.as_ptr().expose_provenance() as u64, bytes.len(), 0, Holder::Inline)
 }
@@ -153,7 +163,8 @@ fn inline(bytes: &[u8]) -> (u64, usize, u32, Holder<'_>) {
 borrowed! {
     [] &Frozen, inline false, 1, |whole| frozen(whole.whole());
     [] FrozenRange<'_>, inline false, 1, |range| frozen(range);
-    [] DeviceRange<'_>, inline false, 1, |range| (range.address, range.len, range.local_key, Holder::Device(range.region));
+    [] DeviceRange<'_>, inline false, 1, |range| device(range);
+    [] ArenaRange<'_>, inline false, 1, |range| device(range.0);
     [] &[u8], inline true, 1, |bytes| inline(bytes);
     [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
     [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
@@ -164,6 +175,8 @@ impl Registered for &Frozen {}
 impl Registered for FrozenRange<'_> {}
 impl Registered for DeviceRange<'_> {}
 impl Sink for DeviceRange<'_> {}
+impl Registered for ArenaRange<'_> {}
+impl Sink for ArenaRange<'_> {}
 impl Sink for () {}
 
 macro_rules! list {

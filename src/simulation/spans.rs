@@ -63,7 +63,7 @@ impl Spans {
 ///
 /// # Safety
 /// `from` can be read and `to` written. Nothing else uses either meanwhile, unless it is exposed: then
-/// others may use atomics. They overlap only if both are exposed, which is never.
+/// others may use atomics. They may overlap, as two ranges of an arena can.
 pub(super) unsafe fn copy(to: &Spans, from: &Spans) {
     let (mut targets, mut sources) = (to.parts().iter().peekable(), from.parts().iter().peekable());
     let (mut written, mut read) = (0, 0);
