@@ -38,7 +38,8 @@ pub struct Buffer(ManuallyDrop<Box<BufferInner>>);
 /// # Invariants
 /// `skipped` bytes before `start` and `capacity` bytes from it are initialised, lie in the region
 /// that `owner` keeps alive, and belong to no other buffer in use. `len <= capacity`. A buffer of a
-/// read-only region stays inside a `Frozen`.
+/// read-only region stays inside a `Frozen`. `local_key` is the region's in `domain`, which is the one that the
+/// buffer was last posted in.
 pub(super) struct BufferInner {
     start: NonNull<u8>,
     len: usize,
@@ -78,6 +79,22 @@ impl BufferInner {
         let (domain, local_key) = (region.first().domain().id(), region.first().local_key());
         let on_demand = region.first().flags & sys::IBV_ACCESS_ON_DEMAND != 0;
         Box::new(Self { start, len: 0, capacity, domain, local_key, on_demand, skipped: 0, owner })
+    }
+
+    fn registration(&self) -> &Registration {
+        match &self.owner {
+            Owner::Region(region) => region,
+            Owner::Pool(pool, _) => &pool.region,
+            Owner::Part(whole) => whole.registration(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn use_key_of(&mut self, domain: usize) -> bool {
+        let Some(local_key) = self.registration().local_key_in(domain) else { return false };
+        (self.domain, self.local_key) = (domain, local_key);
+        true
     }
 
     #[inline]
@@ -287,11 +304,13 @@ impl Buffer {
     }
 
     pub(crate) fn registration(&self) -> &Registration {
-        match &self.0.owner {
-            Owner::Region(region) => region,
-            Owner::Pool(pool, _) => &pool.region,
-            Owner::Part(whole) => whole.registration(),
-        }
+        self.0.registration()
+    }
+
+    /// Takes the key of the domain with this id, if its region is registered there.
+    #[inline(always)]
+    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
+        self.0.use_key_of(domain)
     }
 
     /// Refuses to open a buffer without bytes to a peer.

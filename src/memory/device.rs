@@ -73,6 +73,12 @@ impl<'a> DeviceRange<'a> {
         let (address, local_key) = (region.address + range.start as u64, region.local_key());
         Ok(Self { region, address, len: range.len(), local_key })
     }
+
+    /// Takes the key of the domain with this id, if the memory is registered there.
+    #[inline(always)]
+    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
+        self.region.local_key_in(domain).map(|key| self.local_key = key).is_some()
+    }
 }
 
 impl DeviceMemory {

@@ -33,7 +33,7 @@ pub struct Exposed<A: Access> {
 }
 
 impl Buffer {
-    /// Lets peers of this buffer's domain reach its `len` bytes.
+    /// Lets peers of this buffer's first domain reach its `len` bytes.
     ///
     /// This registers them a second time: a system call, and the pages count again towards the
     /// locked-memory limit. A [`Loan`](crate::Loan) can save both.

@@ -25,7 +25,7 @@ use crate::sys;
 #[derive(Clone)]
 pub struct Frozen {
     buffer: Arc<Buffer>,
-    // Copies of the buffer's, so that posting follows no pointer.
+    // Copies of the buffer's, so that posting follows no pointer. The key is that of its first domain.
     address: u64,
     len: usize,
     local_key: u32,
@@ -42,7 +42,8 @@ pub struct FrozenRange<'a> {
 
 impl Buffer {
     /// Makes the bytes shared and read-only.
-    pub fn freeze(self) -> Frozen {
+    pub fn freeze(mut self) -> Frozen {
+        self.use_key_of(self.registration().first().domain().id());
         Frozen {
             address: self.address(),
             len: self.len(),
@@ -141,6 +142,20 @@ impl Frozen {
     /// The C region that the bytes lie in, in their first domain. It is valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.buffer.as_raw()
+    }
+}
+
+impl FrozenRange<'_> {
+    /// Takes the key of the domain with this id, if the bytes are registered there.
+    #[inline(always)]
+    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
+        // It gets no pointer to the range, which can therefore stay in registers.
+        #[cold]
+        #[inline(never)]
+        fn key_in(buffer: &Buffer, domain: usize) -> Option<u32> {
+            buffer.registration().local_key_in(domain)
+        }
+        key_in(self.buffer, domain).map(|key| self.local_key = key).is_some()
     }
 }
 

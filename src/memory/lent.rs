@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::access::registration_flags;
-use super::registration::register;
+use super::registration::{LocalRegion, register};
 use super::{Buffer, Frozen, FrozenRange, PagedUse};
 use crate::error::{Action, Error, Rejected, Result};
 use crate::sys::{self, Handle};
@@ -20,6 +20,11 @@ pub(crate) unsafe trait Keeper: Sized {
         self.buffer().bytes()
     }
 
+    /// The buffer's region in the domain that the bytes are to be opened in.
+    fn region(&self) -> &LocalRegion {
+        self.buffer().registration().first()
+    }
+
     /// Fails unless peers can have `access` to the bytes: there are some, and the adapter can page for that.
     fn check_opening(&self, access: u32, operation: &'static str) -> Result<()> {
         let buffer = self.buffer();
@@ -30,8 +35,7 @@ pub(crate) unsafe trait Keeper: Sized {
         if access & sys::IBV_ACCESS_REMOTE_ATOMIC == 0 || !buffer.is_on_demand() {
             return Ok(());
         }
-        let paged =
-            PagedUse::Atomic.check(buffer.registration().first().domain().context(), Action::Register);
+        let paged = PagedUse::Atomic.check(self.region().domain().context(), Action::Register);
         paged.map_err(|error| error.with_operation(operation))
     }
 
@@ -40,7 +44,7 @@ pub(crate) unsafe trait Keeper: Sized {
     /// # Safety
     /// If that lets them write, the bytes are writable, and no reference to them is made while the key lives.
     unsafe fn open(self, access: u32) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let paging = self.buffer().registration().first().flags & sys::IBV_ACCESS_ON_DEMAND;
+        let paging = self.region().flags & sys::IBV_ACCESS_ON_DEMAND;
         // SAFETY: the caller's promise.
         unsafe { register_again(self, registration_flags(access) | paging, access) }
     }
@@ -55,7 +59,7 @@ unsafe fn register_again<K: Keeper>(
     flags: u32,
     access: u32,
 ) -> Result<Handle<sys::ibv_mr, K>, Rejected<K>> {
-    let region = keeper.buffer().registration().first();
+    let region = keeper.region();
     // SAFETY: the caller's promise, and the handle keeps the bytes until the new region is gone.
     unsafe {
         match register(region.domain(), keeper.bytes(), flags | region.ordering_for(access)) {
@@ -81,9 +85,11 @@ unsafe impl Keeper for Frozen {
 
 /// What a loan opens, and how.
 ///
-/// Invariant: `access` is for reading only, unless the bytes are `Owned`.
+/// Invariant: `access` is for reading only, unless the bytes are `Owned`. They are registered with `domain`.
 pub(crate) struct Lent {
     bytes: LentBytes,
+    /// The id of the domain that it is lent in.
+    domain: usize,
     access: u32,
 }
 
@@ -106,6 +112,10 @@ unsafe impl Keeper for Lent {
         }
     }
 
+    fn region(&self) -> &LocalRegion {
+        self.buffer().registration().region_in(self.domain).expect("the invariant")
+    }
+
     fn bytes(&self) -> NonNull<[u8]> {
         let all = self.buffer().bytes();
         let LentBytes::Frozen { offset, len, .. } = self.bytes else { return all };
@@ -116,15 +126,25 @@ unsafe impl Keeper for Lent {
 
 impl Lent {
     pub(crate) fn owned<A: super::Access>(buffer: Buffer, _access: A) -> Self {
-        Self { bytes: LentBytes::Owned(buffer), access: A::REMOTE }
+        Self { domain: buffer.domain(), bytes: LentBytes::Owned(buffer), access: A::REMOTE }
     }
 
     pub(crate) fn shared(range: FrozenRange<'_>) -> Self {
         let (whole, offset) = (Arc::clone(range.buffer), (range.address - range.buffer.address()) as usize);
         Self {
             bytes: LentBytes::Frozen { whole, offset, len: range.len },
+            domain: range.buffer.domain(),
             access: sys::IBV_ACCESS_REMOTE_READ,
         }
+    }
+
+    /// Has it lent in the domain with this id, if its bytes are registered there.
+    pub(crate) fn choose_domain(&mut self, domain: usize) -> bool {
+        let is_registered = domain == self.domain || self.buffer().registration().region_in(domain).is_some();
+        if is_registered {
+            self.domain = domain;
+        }
+        is_registered
     }
 
     /// The buffer that was given to [`owned`](Self::owned). It must not be called for one that is shared.
@@ -168,7 +188,7 @@ impl Lent {
 
     /// Registers its bytes as a local-only region of their own, for a window.
     pub(crate) fn enclose(self) -> Result<Handle<sys::ibv_mr, Self>, Rejected<Self>> {
-        let (flags, access) = (self.buffer().registration().first().flags, self.access);
+        let (flags, access) = (self.region().flags, self.access);
         // SAFETY: the bytes are registered with these flags already.
         unsafe { register_again(self, flags, access) }
     }

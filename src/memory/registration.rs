@@ -189,8 +189,12 @@ impl Registration {
     }
 
     /// The region in the domain that the bytes were first registered with.
-    pub(crate) fn first(&self) -> &LocalRegion {
+    pub(super) fn first(&self) -> &LocalRegion {
         self.regions.first()
+    }
+
+    pub(super) fn region_in(&self, domain_id: usize) -> Option<&LocalRegion> {
+        self.regions.get(domain_id)
     }
 
     #[inline]

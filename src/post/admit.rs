@@ -8,7 +8,7 @@ use crate::device::{ContextCore, Features};
 use crate::error::{Action, Error, Result, at_most};
 use crate::inflight::Holds;
 use crate::memory::PagedUse;
-use crate::request::{Data, Holder, Operation, WorkRequest, WriteList};
+use crate::request::{Data, Holder, Operation, Segment, WorkRequest, WriteList};
 use crate::support::unlikely;
 use crate::sys;
 
@@ -32,13 +32,14 @@ pub(crate) struct Limits {
 
 impl Limits {
     /// Checks a request, holds what it shares, and returns its length. After an error, or if the
-    /// request is not posted after all, the caller withdraws it from the ring.
+    /// request is not posted after all, the caller withdraws it from the ring. `data` must be
+    /// [keyed](Data::keyed), and gets the keys of our domain.
     #[inline(always)]
     pub(crate) fn admit<D: Data>(
         &self,
         mut holds: Holds<'_>,
         work: &WorkRequest<'_>,
-        data: &D,
+        data: &mut D,
     ) -> Result<usize> {
         let operation = work.operation;
         // The call site decides the first half of each, so other requests pay nothing.
@@ -59,16 +60,20 @@ impl Limits {
         let mut len = 0usize;
         for index in 0..data.segments() {
             let segment = data.segment(index);
-            match segment.holder {
-                Holder::Owned(domain) if domain != self.domain => return Err(foreign("its buffer")),
-                Holder::Frozen(buffer) => self.share(&mut holds, buffer, |buffer| buffer.domain())?,
+            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
+            let has_our_key = match segment.holder {
+                Holder::Inline => true,
+                Holder::Owned(domain) => domain == self.domain,
+                Holder::Frozen(buffer) => self.share(&mut holds, buffer, |buffer| buffer.domain()),
                 Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
                     return Err(too_short_for_a_device());
                 }
-                Holder::Device(region) => self.share(&mut holds, region, |region| region.domain_id())?,
-                _ => {}
+                Holder::Device(region) => self.share(&mut holds, region, |region| region.domain_id()),
+            };
+            if !has_our_key {
+                unlikely();
+                self.admit_further(&mut holds, data, index)?;
             }
-            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
         }
         match operation {
             Operation::Write if len > work.remote.len() => {
@@ -111,30 +116,50 @@ impl Limits {
         list.longest_above(self.message).map_or(Ok(()), |len| Err(too_long(len, self.message, false)))
     }
 
-    /// Holds the source of a list, if it is in our domain.
+    /// Gives a segment the key of our domain in place of another's, and holds it if it is shared.
     #[inline(always)]
-    pub(crate) fn admit_list(&self, mut holds: Holds<'_>, list: &WriteList) -> Result<()> {
-        self.share(&mut holds, list.source().whole().buffer, |buffer| buffer.domain())
+    fn admit_further<D: Data>(&self, holds: &mut Holds<'_>, data: &mut D, index: usize) -> Result<()> {
+        match (data.rekey(index, self.domain), data.segment(index).holder) {
+            (false, Holder::Owned(_)) => return Err(unregistered("its buffer")),
+            (false, _) => return Err(unregistered("its memory")),
+            (true, Holder::Frozen(buffer)) => holds.further_source(buffer),
+            (true, Holder::Device(region)) => holds.further_source(region),
+            (true, Holder::Owned(_) | Holder::Inline) => {}
+        }
+        Ok(())
     }
 
-    /// Holds `source`, if its `domain` is ours.
+    /// Gives a list the keys of our domain, and holds its source.
+    #[inline(always)]
+    pub(crate) fn admit_list(&self, mut holds: Holds<'_>, list: &mut WriteList) -> Result<()> {
+        if list.domain() != self.domain && !list.use_key_of(self.domain) {
+            return Err(unregistered("its memory"));
+        }
+        let source = list.source().whole().buffer;
+        if !self.share(&mut holds, source, |buffer| buffer.domain()) {
+            holds.further_source(source);
+        }
+        Ok(())
+    }
+
+    /// Holds `source` if its first `domain` is ours, and tells whether it is.
     #[inline(always)]
     fn share<S: Send + Sync + 'static>(
         &self,
         holds: &mut Holds<'_>,
         source: &Arc<S>,
         domain: impl Fn(&S) -> usize,
-    ) -> Result<()> {
+    ) -> bool {
         if !holds.same_source(source) {
             unlikely();
             if domain(source) != self.domain {
-                return Err(foreign("its memory"));
+                return false;
             }
             // The clone is made here, so that the caller's reference never escapes and its loop can
             // keep the source's fields in registers.
             holds.new_source(Arc::clone(source));
         }
-        Ok(())
+        true
     }
 
     #[cold]
@@ -175,17 +200,19 @@ impl Limits {
     }
 }
 
-/// Checks that `sink` is buffers of `domain`, and returns how many bytes it offers.
+/// Checks that `sink` is buffers, gives them the keys of `domain`, and returns how many bytes it offers.
 #[inline]
-pub(crate) fn admit_receive<S: Data>(sink: &S, domain: usize, most_segments: usize) -> Result<usize> {
+pub(crate) fn admit_receive<S: Data>(sink: &mut S, domain: usize, most_segments: usize) -> Result<usize> {
     at_most(POST, "the number of segments", sink.segments(), most_segments)?;
-    (0..sink.segments()).try_fold(0usize, |len, index| match sink.segment(index) {
-        segment if matches!(segment.holder, Holder::Owned(own) if own == domain) => {
-            Ok(len.saturating_add(segment.capacity).min(LONGEST_REQUEST))
+    (0..sink.segments()).try_fold(0usize, |len, index| {
+        let Segment { holder: Holder::Owned(own), capacity, .. } = sink.segment(index) else {
+            return Err(Error::invalid(POST, "a receive cannot fill an arena or device memory")
+                .with_help("let the peer write it, or use a read"));
+        };
+        if own != domain && !sink.rekey(index, domain) {
+            return Err(unregistered("its buffer"));
         }
-        segment if matches!(segment.holder, Holder::Owned(_)) => Err(foreign("its buffer")),
-        _ => Err(Error::invalid(POST, "a receive cannot fill an arena or device memory")
-            .with_help("let the peer write it, or use a read")),
+        Ok(len.saturating_add(capacity).min(LONGEST_REQUEST))
     })
 }
 
@@ -196,8 +223,15 @@ pub(crate) fn admit_paged<D: Data>(data: &D, used: PagedUse, device: &ContextCor
     if on_demand { used.check(device, POST) } else { Ok(()) }
 }
 
+/// For memory that has no key in the queue's domain.
 #[cold]
-pub(crate) fn foreign(what: &str) -> Error {
+pub(crate) fn unregistered(what: &str) -> Error {
+    foreign(what)
+        .with_help("make it in the domain that it is used in, or call its `register_with` for that domain")
+}
+
+#[cold]
+fn foreign(what: &str) -> Error {
     Error::invalid(POST, format!("{what} belongs to another protection domain"))
 }
 

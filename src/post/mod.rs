@@ -13,7 +13,7 @@ mod failure;
 mod iwarp;
 mod poster;
 
-pub(crate) use admit::{Limits, admit_paged, admit_receive, foreign};
+pub(crate) use admit::{Limits, admit_paged, admit_receive, unregistered};
 pub(crate) use classic::{MOST_RECEIVE_SEGMENTS, post_receive};
 pub(crate) use direct::{DirectReceives, DirectSends};
 pub(crate) use entry::send_flags;

@@ -62,6 +62,7 @@ impl<'q, T: Transport> Batch<'q, T> {
     #[inline(always)]
     pub fn push<R: Request<T>>(&mut self, request: R) -> Result<(), Rejected<Returned<R>>> {
         let (mut work, data) = request.into_parts();
+        let mut data = data.keyed();
         if self.staging.is_full() {
             return Err(Rejected::new(overfull(), data.returned()));
         }
@@ -76,7 +77,7 @@ impl<'q, T: Transport> Batch<'q, T> {
             // SAFETY: the id is not used yet, and `submit` forgets it before it posts.
             unsafe { self.staged_loans.add(self.staging.next_id()) };
         }
-        let len = match self.limits.admit(self.staging.holds(), &work, &data) {
+        let len = match self.limits.admit(self.staging.holds(), &work, &mut data) {
             Ok(len) => len,
             Err(error) => {
                 if work.loan.is_some() {

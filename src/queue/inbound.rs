@@ -26,7 +26,7 @@ impl Inbound {
     #[inline(always)]
     pub(super) fn post<S: Sink>(
         &mut self,
-        Receive { sink, tag }: Receive<S>,
+        Receive { mut sink, tag }: Receive<S>,
     ) -> Result<(), Rejected<S::Returned>> {
         let header = self.ring.next_header();
         if header.is_some()
@@ -35,7 +35,7 @@ impl Inbound {
             return Err(Rejected::new(error, sink.returned()));
         }
         let work = WorkRequest { operation: Operation::Receive, tag: Some(tag), ..WorkRequest::no_op() };
-        let len = match admit_receive(&sink, self.core.domain().id(), self.segments) {
+        let len = match admit_receive(&mut sink, self.core.domain().id(), self.segments) {
             Ok(len) if !self.ring.is_full() && self.ring.fits(&work, &sink) => len,
             refusal => {
                 return Err(Rejected::new(refusal.err().unwrap_or_else(|| self.no_room()), sink.returned()));

@@ -32,7 +32,7 @@ impl Outbound {
         mut work: WorkRequest<'_>,
         data: D,
     ) -> Result<(), Rejected<D::Returned>> {
-        let id = self.ring.next_id();
+        let (id, mut data) = (self.ring.next_id(), data.keyed());
         let mut flags = send_flags::<T, D>(&work, T::DATAGRAM || work.signal != Some(false));
         if self.ring.is_nearly_full() {
             unlikely();
@@ -50,7 +50,7 @@ impl Outbound {
         if !self.ring.fits(&work, &data) {
             return Err(Rejected::new(untaken(), data.returned()));
         }
-        let len = match self.limits.admit(self.ring.holds(1), &work, &data) {
+        let len = match self.limits.admit(self.ring.holds(1), &work, &mut data) {
             Ok(len) => len,
             Err(error) => return Err(Rejected::new(self.withdraw(error), data.returned())),
         };

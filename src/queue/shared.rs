@@ -125,9 +125,9 @@ impl<'pd> SharedReceiveQueue<'pd> {
     /// # Errors
     /// As for [`QueuePair::post`](super::QueuePair::post); also if the buffer has no capacity.
     #[doc(alias = "ibv_post_srq_recv")]
-    pub fn post(&self, Receive { sink: buffer, tag }: Receive<Buffer>) -> Result<(), Rejected<Buffer>> {
+    pub fn post(&self, Receive { sink: mut buffer, tag }: Receive<Buffer>) -> Result<(), Rejected<Buffer>> {
         let (core, mut slab) = (&self.core, lock(&self.core.handle.kept().0));
-        let admitted = admit_receive(&buffer, core.domain().id(), 1).and_then(|len| {
+        let admitted = admit_receive(&mut buffer, core.domain().id(), 1).and_then(|len| {
             if slab.is_poisoned() {
                 return Err(poisoned());
             }

@@ -15,6 +15,8 @@ use crate::memory::{ArenaRange, Buffer, DeviceRange, DeviceRegion, Frozen, Froze
 /// | `()` | no bytes |
 /// | a tuple of two to four [`Registered`] sources, `[Buffer; N]`, `Vec<Buffer>` | is gathered |
 ///
+/// Registered memory must be of the queue pair's domain, or [registered with](crate::MemoryRegion::register_with) it.
+///
 /// A refused request gives back its `Returned`: the source with `()` in place of what was borrowed.
 pub trait Source: Data {}
 
@@ -50,10 +52,14 @@ pub(crate) enum Holder<'a> {
 }
 
 /// Sealed. Invariant: `segment` describes memory that its holder keeps valid, and `each_buffer`
-/// yields exactly the `buffers()` owned segments, in order.
+/// yields exactly the `buffers()` owned segments, in order. An owned segment has the key of the domain that its holder
+/// names. A shared one has that of its memory's first domain, until `rekey` succeeds.
 pub trait Data: Sized {
     /// What a refused request gives back.
     type Returned;
+    /// The same memory in a form that has its keys by value, so that they can change.
+    #[doc(hidden)]
+    type Keyed: Data<Returned = Self::Returned>;
     #[doc(hidden)]
     const INLINE: bool = false;
     #[doc(hidden)]
@@ -67,6 +73,11 @@ pub trait Data: Sized {
     fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>));
     #[doc(hidden)]
     fn returned(self) -> Self::Returned;
+    #[doc(hidden)]
+    fn keyed(self) -> Self::Keyed;
+    /// Gives a segment of a `Keyed` value its key in the domain with this id. `false` if it has none.
+    #[doc(hidden)]
+    fn rekey(&mut self, index: usize, domain: usize) -> bool;
 }
 
 impl Source for Buffer {}
@@ -75,6 +86,7 @@ impl Sink for Buffer {}
 
 impl Data for Buffer {
     type Returned = Self;
+    type Keyed = Self;
 
     #[inline(always)]
     fn segments(&self) -> usize {
@@ -102,14 +114,26 @@ impl Data for Buffer {
     fn returned(self) -> Self {
         self
     }
+
+    #[inline(always)]
+    fn keyed(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn rekey(&mut self, _: usize, domain: usize) -> bool {
+        self.use_key_of(domain)
+    }
 }
 
 macro_rules! borrowed {
-    ($([$($generic:tt)*] $type:ty, inline $inline:literal, $count:literal, |$this:ident| $segment:expr;)*) => {$(
+    ($([$($generic:tt)*] $type:ty, inline $inline:literal, $count:literal, |$this:ident| $segment:expr,
+       $keyed:ty = $into_keyed:expr, $rekey:expr;)*) => {$(
         impl<$($generic)*> Source for $type {}
 
         impl<$($generic)*> Data for $type {
             type Returned = ();
+            type Keyed = $keyed;
             const INLINE: bool = $inline;
 
             #[inline(always)]
@@ -141,6 +165,17 @@ macro_rules! borrowed {
 
             #[inline(always)]
             fn returned(self) {}
+
+            #[inline(always)]
+            fn keyed(self) -> $keyed {
+                let $this = self;
+                $into_keyed
+            }
+
+            #[inline(always)]
+            fn rekey(&mut self, _: usize, domain: usize) -> bool {
+                $rekey(self, domain)
+            }
         }
     )*};
 }
@@ -160,15 +195,20 @@ fn inline(bytes: &[u8]) -> (u64, usize, u32, Holder<'_>) {
     (bytes.as_ptr().expose_provenance() as u64, bytes.len(), 0, Holder::Inline)
 }
 
+#[inline(always)]
+fn keyless<T>(_: &mut T, _domain: usize) -> bool {
+    false
+}
+
 borrowed! {
-    [] &Frozen, inline false, 1, |whole| frozen(whole.whole());
-    [] FrozenRange<'_>, inline false, 1, |range| frozen(range);
-    [] DeviceRange<'_>, inline false, 1, |range| device(range);
-    [] ArenaRange<'_>, inline false, 1, |range| device(range.0);
-    [] &[u8], inline true, 1, |bytes| inline(bytes);
-    [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
-    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
-    [] (), inline false, 0, |_nothing| inline(&[]);
+    ['a] &'a Frozen, inline false, 1, |whole| frozen(whole.whole()), FrozenRange<'a> = whole.whole(), keyless;
+    [] FrozenRange<'_>, inline false, 1, |range| frozen(range), Self = range, FrozenRange::use_key_of;
+    [] DeviceRange<'_>, inline false, 1, |range| device(range), Self = range, DeviceRange::use_key_of;
+    ['a] ArenaRange<'a>, inline false, 1, |range| device(range.0), DeviceRange<'a> = range.0, keyless;
+    [] &[u8], inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
+    [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
+    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
+    [] (), inline false, 0, |_nothing| inline(&[]), Self = (), keyless;
 }
 
 impl Registered for &Frozen {}
@@ -187,6 +227,7 @@ macro_rules! list {
 
         impl<$($generic)*> Data for $type {
             type Returned = Self;
+            type Keyed = Self;
 
             fn segments(&self) -> usize {
                 self.len()
@@ -207,6 +248,14 @@ macro_rules! list {
             fn returned(self) -> Self {
                 self
             }
+
+            fn keyed(self) -> Self {
+                self
+            }
+
+            fn rekey(&mut self, index: usize, domain: usize) -> bool {
+                self[index].use_key_of(domain)
+            }
         }
     )*};
 }
@@ -221,8 +270,9 @@ macro_rules! tuple {
         impl<$($part: Registered),+> Source for ($($part,)+) {}
         impl<$($part: Registered + Sink),+> Sink for ($($part,)+) {}
 
-        impl<$($part: Registered),+> Data for ($($part,)+) {
+        impl<$($part: Data),+> Data for ($($part,)+) {
             type Returned = ($($part::Returned,)+);
+            type Keyed = ($($part::Keyed,)+);
 
             #[inline]
             fn segments(&self) -> usize {
@@ -253,6 +303,22 @@ macro_rules! tuple {
             #[inline]
             fn returned(self) -> Self::Returned {
                 ($(self.$index.returned(),)+)
+            }
+
+            #[inline]
+            fn keyed(self) -> Self::Keyed {
+                ($(self.$index.keyed(),)+)
+            }
+
+            #[inline]
+            fn rekey(&mut self, mut index: usize, domain: usize) -> bool {
+                $(
+                    if index < self.$index.segments() {
+                        return self.$index.rekey(index, domain);
+                    }
+                    index -= self.$index.segments();
+                )+
+                Data::rekey(&mut (), index, domain)
             }
         }
     )*};

@@ -10,13 +10,14 @@ use crate::sys;
 const EDIT: &str = "put a write in a list";
 
 /// RDMA writes from one [`Frozen`], built once and posted any number of times, on any queue pair of
-/// its domain, under one doorbell.
+/// its domains, under one doorbell.
 ///
 /// It is what a C program does with a chain of requests that it keeps. Bounds are checked as the list
 /// is built, so [`post_list`](crate::QueuePair::post_list) costs less than half of a
 /// [`Batch`](crate::Batch). The last write is always signalled. The list can be changed or dropped
 /// while its writes are in flight. If the provider refuses one, those before it are posted, and no
-/// result comes for the rest or for the list's tag.
+/// result comes for the rest or for the list's tag. Posting it in another domain than last time first
+/// changes the key of every write, so keep a list for each.
 ///
 /// ```
 /// # use safe_rdma::prelude::*;
@@ -37,8 +38,11 @@ const EDIT: &str = "put a write in a list";
 /// ```
 pub struct WriteList {
     source: Frozen,
-    /// Invariant: each is a write of 1 to `longest` bytes of `source`.
+    /// Invariant: each is a write of 1 to `longest` bytes of `source`, with `local_key`.
     writes: Vec<ListedWrite>,
+    /// The id of one of the source's domains, and its key there.
+    domain: usize,
+    local_key: u32,
     longest: usize,
     tag: Option<u64>,
 }
@@ -46,7 +50,8 @@ pub struct WriteList {
 impl WriteList {
     /// An empty list that writes from `source`, of which it keeps a clone.
     pub fn new(source: &Frozen) -> Self {
-        Self { source: source.clone(), writes: Vec::new(), longest: 0, tag: None }
+        let (domain, local_key) = (source.whole().buffer.domain(), source.whole().local_key);
+        Self { source: source.clone(), writes: Vec::new(), domain, local_key, longest: 0, tag: None }
     }
 
     /// Appends a write of `range` of the source to the start of `target`.
@@ -76,7 +81,7 @@ impl WriteList {
     /// A checked write. The list stays as it is, because `range` is the program's code and may panic.
     fn write(&self, range: impl RangeBounds<usize>, target: RemoteSlice) -> Result<ListedWrite> {
         let source = self.source.range(range)?;
-        let (addr, len, lkey) = (source.address, source.len, source.local_key);
+        let (addr, len, lkey) = (source.address, source.len, self.local_key);
         let length =
             u32::try_from(len).ok().filter(|_| (1..=target.len()).contains(&len)).ok_or_else(|| {
                 Error::invalid(
@@ -130,6 +135,21 @@ impl WriteList {
     #[inline(always)]
     pub(crate) fn source(&self) -> &Frozen {
         &self.source
+    }
+
+    /// The id of the domain whose key the writes have.
+    #[inline(always)]
+    pub(crate) fn domain(&self) -> usize {
+        self.domain
+    }
+
+    /// Gives the writes the key of the domain with this id, if the source is registered there.
+    #[cold]
+    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
+        let Some(key) = self.source.whole().buffer.registration().local_key_in(domain) else { return false };
+        (self.domain, self.local_key) = (domain, key);
+        self.writes.iter_mut().for_each(|write| write.segment.lkey = key);
+        true
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ pub(crate) mod transport;
 mod work;
 
 pub use address::AddressHandle;
-pub(crate) use data::{Data, Holder};
+pub(crate) use data::{Data, Holder, Segment};
 pub use data::{Registered, Sink, Source};
 pub(crate) use list::ListedWrite;
 pub use list::WriteList;

@@ -190,6 +190,16 @@ impl Holds<'_> {
         self.ring.sources.extend(source, self.id)
     }
 
+    /// Holds frozen or device memory whose first domain is another than the queue's. [`same_source`](Self::same_source)
+    /// does not find it, since its caller would then use that domain's key.
+    #[inline(always)]
+    pub(crate) fn further_source<T: Any + Send + Sync>(&mut self, source: &Arc<T>) {
+        if !self.ring.sources.extend_marked(source, self.id) {
+            self.new_source(Arc::clone(source));
+            self.ring.sources.mark();
+        }
+    }
+
     /// Holds frozen or device memory.
     #[inline(always)]
     pub(crate) fn new_source<T: Any + Send + Sync>(&mut self, source: Arc<T>) {

@@ -5,7 +5,7 @@ use super::state::{InvalidatedBy, LEND, LoanCore};
 use crate::error::{Rejected, Result};
 use crate::inflight::Done;
 use crate::memory::{Access, Buffer, Keeper, Lent, RemoteSlice, keys};
-use crate::post::foreign;
+use crate::post::unregistered;
 use crate::queue::pair::QueuePair;
 
 impl QueuePair<'_> {
@@ -14,7 +14,7 @@ impl QueuePair<'_> {
     /// C: [`ibv_alloc_mw`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_mw.3).
     ///
     /// # Errors
-    /// If the buffer is empty or of another domain, or no window or registration can be had. The
+    /// If the buffer is empty or not registered with the queue pair's domain, or no window or registration can be had. The
     /// buffer comes back.
     #[doc(alias = "ibv_alloc_mw")]
     pub fn lend<A: Access>(&mut self, buffer: Buffer, access: A) -> Result<Loan, Rejected<Buffer>> {
@@ -22,13 +22,14 @@ impl QueuePair<'_> {
     }
 
     /// The same for bytes that may be shared.
-    pub(crate) fn lend_any(&mut self, lent: Lent) -> Result<Loan, Rejected<Lent>> {
+    pub(crate) fn lend_any(&mut self, mut lent: Lent) -> Result<Loan, Rejected<Lent>> {
         let (pair, address, len, access) = (&self.send.inner.core, lent.address(), lent.len(), lent.access());
-        let window = lent.check_opening(access, LEND).and_then(|()| match lent.buffer().domain() {
-            domain if domain != pair.domain().id() => Err(foreign("it").with_operation(LEND)),
-            _ if lent.takes_windows() => self.windows.take(pair, len),
-            _ => Ok(None),
-        });
+        if !lent.choose_domain(pair.domain().id()) {
+            return Err(Rejected::new(unregistered("it").with_operation(LEND), lent));
+        }
+        let window = lent
+            .check_opening(access, LEND)
+            .and_then(|()| if lent.takes_windows() { self.windows.take(pair, len) } else { Ok(None) });
         let core = match window {
             Ok(Some(core)) => core,
             Ok(None) => {

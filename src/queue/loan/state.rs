@@ -119,11 +119,7 @@ impl LoanCore {
         let LoanState::Window(window) = &mut *state else {
             return Err(Rejected::new(Error::new(ErrorKind::Broken, LEND, "its window is gone"), buffer));
         };
-        let shared = if enclose {
-            None
-        } else {
-            buffer.buffer().registration().first().region_for_window(buffer.access())
-        };
+        let shared = if enclose { None } else { buffer.region().region_for_window(buffer.access()) };
         let (region, buffer) = match shared {
             Some(region) => (region, WindowBuffer::Plain(buffer)),
             None => buffer.enclose().map(|own| (own.raw(), WindowBuffer::Enclosed(own)))?,
