@@ -28,7 +28,7 @@ macro_rules! common_methods {
             self.link().try_send(bytes)
         }
 
-        /// The domain that its buffers must be in.
+        /// The domain that its buffers must be in, or be [registered with](crate::BufferPool::register_with).
         pub fn domain(&self) -> &std::sync::Arc<$crate::ProtectionDomain<'static>> {
             &self.link().domain
         }

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
     }
 
     /// Lends the `len` bytes of `buffer` until the reply: [`ReadOnly`](crate::ReadOnly) for the handler to pull them, and
-    /// [`WriteOnly`](crate::WriteOnly) to push into them. It must be of the client's [domain](Client::domain).
+    /// [`WriteOnly`](crate::WriteOnly) to push into them. It must be registered with the client's [domain](Client::domain).
     pub fn lend(self, buffer: Buffer, access: impl Access) -> Call<'a, LentBuffer> {
         self.with(LentBuffer(sealed::Loan(Some(Lent::owned(buffer, access)), true)))
     }

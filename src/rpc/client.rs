@@ -84,7 +84,7 @@ impl Client {
         Ok(Self(Arc::new(Shared { dialer, domain, current: Mutex::new(Current::Session(session)) })))
     }
 
-    /// The domain that lent memory must be in. It stays the same, and so do its pools, over every connection.
+    /// The domain that lent memory must be registered with. It stays the same, and so do its pools, over every connection.
     pub fn domain(&self) -> &Arc<ProtectionDomain<'static>> {
         &self.0.domain
     }

@@ -47,7 +47,7 @@ impl Request {
         self.link.peer
     }
 
-    /// The domain that the buffers of pulls and pushes must be in.
+    /// The domain that the buffers of pulls and pushes must be in, or be [registered with](crate::BufferPool::register_with).
     pub fn domain(&self) -> &Arc<ProtectionDomain<'static>> {
         &self.link.domain
     }

@@ -2,7 +2,7 @@
 
 use safe_rdma::ErrorKind::*;
 use safe_rdma::net::Connection;
-use safe_rdma::{BufferPool, Frozen, RemoteSlice};
+use safe_rdma::{BufferPool, Frozen, ReadOnly, RemoteSlice};
 
 use crate::loans::both_ways;
 use crate::support::*;
@@ -48,6 +48,25 @@ fn two_peers_have_the_same_bytes_and_each_loan_ends_by_itself() {
         right_peer.settle(part.remote(), b"").unwrap();
         right.reclaim_shared(part).unwrap();
         assert_eq!(frozen.thaw().unwrap()[..], bytes);
+    });
+}
+
+#[test]
+fn a_block_comes_in_on_one_adapter_and_is_lent_on_the_other() {
+    both_ways(options(), |client, server| {
+        // The two ends stand for a primary's two adapters.
+        let (pool, bytes) = (BufferPool::new(server.domain(), 2, 9000).unwrap(), pattern(2, 9000));
+        pool.register_with(client.domain()).unwrap();
+        let loan = client.lend(filled(pool.try_take().unwrap(), &bytes), ReadOnly, b"").unwrap();
+        let block = server.read(pool.try_take().unwrap(), borrowed(&server)).unwrap().freeze();
+        client.revoke(loan).unwrap();
+        for (from, to) in [(&client, &server), (&server, &client)] {
+            let loan = from.lend_shared(block.range(1..).unwrap(), b"").unwrap();
+            assert_eq!(fetch(to, borrowed(to)).unwrap(), bytes[1..]);
+            from.revoke_shared(loan).unwrap();
+            from.send_frozen(block.range(..1000).unwrap()).unwrap();
+            assert_eq!(to.receive().unwrap()[..], bytes[..1000]);
+        }
     });
 }
 

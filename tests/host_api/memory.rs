@@ -300,3 +300,79 @@ mod device_memory_options {
     }
     fn traits(it: DeviceMemoryOptions) -> impl Clone + Debug + Default + Send + Sync + Unpin { it }
 }
+
+mod further_domains {
+    use crate::*;
+    fn pool<'pd, 'ctx>(it: &BufferPool, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn region<'pd, 'ctx>(it: &MemoryRegion<'_>, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn buffer<'pd, 'ctx>(it: &Buffer, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn frozen<'pd, 'ctx>(it: &Frozen, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn device<'pd, 'ctx>(it: &DeviceMemory, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn arena<'pd, 'ctx>(it: &Arena, domain: impl Parent<'pd, ProtectionDomain<'ctx>>) -> Result<()> {
+        it.register_with(domain)
+    }
+    fn remote_in(it: &DeviceMemory, domain: &ProtectionDomain<'_>) -> Result<RemoteSlice> { it.remote_in(domain) }
+}
+
+mod owned_pool {
+    use crate::*;
+    fn from_owner<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, size: usize)
+        -> Result<BufferPool, Rejected<T>> {
+        BufferPool::from_owner(domain, owner, size)
+    }
+    fn from_owner_with<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, size: usize, options: &MemoryOptions)
+        -> Result<BufferPool, Rejected<T>> {
+        BufferPool::from_owner_with(domain, owner, size, options)
+    }
+}
+
+mod arena {
+    use crate::*;
+    fn new<'pd, 'ctx, A: Access>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>, len: usize, access: A)
+        -> Result<Arena> {
+        Arena::new(domain, len, access)
+    }
+    fn with_options<'pd, 'ctx>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>, len: usize, options: &ArenaOptions)
+        -> Result<Arena> {
+        Arena::with_options(domain, len, options)
+    }
+    fn from_owner<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, options: &ArenaOptions)
+        -> Result<Arena, Rejected<T>> {
+        Arena::from_owner(domain, owner, options)
+    }
+    fn into_owner<T: 'static>(it: Arena) -> Result<T, Rejected<Arena>> { it.into_owner::<T>() }
+    fn len(it: &Arena) -> usize { it.len() }
+    fn is_empty(it: &Arena) -> bool { it.is_empty() }
+    fn range(it: &Arena, range: impl RangeBounds<usize>) -> Result<ArenaRange<'_>> { it.range(range) }
+    fn remote(it: &Arena) -> Result<RemoteSlice> { it.remote() }
+    fn remote_in(it: &Arena, domain: &ProtectionDomain<'_>) -> Result<RemoteSlice> { it.remote_in(domain) }
+    fn copy_in(it: &Arena, offset: usize, bytes: &[u8]) -> Result<()> { it.copy_in(offset, bytes) }
+    fn copy_out(it: &Arena, offset: usize, out: &mut [u8]) -> Result<()> { it.copy_out(offset, out) }
+    fn as_ptr(it: &Arena) -> NonNull<[u8]> { it.as_ptr() }
+    fn as_raw(it: &Arena) -> *mut sys::ibv_mr { it.as_raw() }
+    #[cfg(feature = "rdma-sys")]
+    fn as_rdma_sys(it: &Arena) -> *mut rdma_sys::ibv_mr { it.as_rdma_sys() }
+    fn traits(it: Arena) -> impl Clone + Debug + Send + Sync + Unpin { it }
+    fn range_traits(it: ArenaRange<'_>) -> impl Copy + Debug + Registered + Send + Sink + Source + Sync + Unpin { it }
+}
+
+mod arena_options {
+    use crate::*;
+    fn new() -> ArenaOptions { ArenaOptions::new() }
+    fn exposed<A: Access>(it: ArenaOptions, access: A) -> ArenaOptions { it.exposed(access) }
+    fn memory(it: ArenaOptions, memory: MemoryOptions) -> ArenaOptions { it.memory(memory) }
+    fn traits(it: ArenaOptions) -> impl Clone + Debug + Default + Send + Sync + Unpin { it }
+}

@@ -22,6 +22,7 @@ topics! {
     error: Error ErrorKind Outcome Rejected Result Status;
     memory: Access Atomic Buffer BufferPool DeviceMemory DeviceRange Exposed Frozen FrozenRange MemoryOptions
         ExposedFrozen
+        Arena ArenaOptions ArenaRange
         MemoryRegion ProtectionDomain ReadOnly ReadWrite RemoteSlice WriteOnly pinnable_memory raise_memlock_limit;
     queue: Batch Connected Connectionless Done Endpoint Finished Loan PostingPath QueuePair QueuePairBuilder
         QueuePairState Ready ReceiveQueue Reliable SendQueue Sender SharedReceiveQueue SharedReceiveQueueBuilder State

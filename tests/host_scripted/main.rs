@@ -6,6 +6,7 @@ mod completing;
 mod connection_ids;
 mod connections;
 mod datagrams;
+mod domains;
 mod features;
 mod full_queues;
 mod launch;

@@ -202,6 +202,30 @@ fn device_memory_is_a_sink_only_if_peers_may_write_it() {
 }
 
 #[test]
+fn an_arena_that_peers_may_not_write_gets_a_sink_key_that_keeps_it() {
+    for (access, refused) in [(true, false), (false, false), (false, true)] {
+        let left = on_iwarp(PostingPath::Classic, |rig, mut qp, adapter| {
+            let options = if access { ArenaOptions::new().exposed(WriteOnly) } else { ArenaOptions::new() };
+            let arena = Arena::from_owner(&rig.domain, vec![0u8; 200], &options).unwrap();
+            qp.post(Read::new(arena.range(10..).unwrap(), remote(100))).unwrap();
+            let start = arena.as_ptr().addr().get();
+            assert_eq!(open_sinks()[1..], Vec::from_iter((!access).then_some(start + 10..start + 110)));
+            adapter.run();
+            set("destroy_countdown", if refused { 0 } else { -1 });
+            rig.reap(&mut qp);
+            match arena.into_owner::<Vec<u8>>() {
+                Ok(bytes) => assert_eq!(
+                    (refused, &bytes[9..111]),
+                    (false, &[&[0][..], &[0xaa; 100], &[0]].concat()[..])
+                ),
+                Err(rejected) => assert_eq!((refused, rejected.kind()), (true, ErrorKind::InUse)),
+            }
+        });
+        assert_eq!(left > 0, refused);
+    }
+}
+
+#[test]
 fn a_sink_key_ends_even_if_an_owners_destructor_panics() {
     without_leaks(|rig, mut qp, adapter| {
         let source = Frozen::from_owner(&rig.domain, Bomb(*b"bomb")).unwrap();

@@ -6,6 +6,7 @@ mod calls;
 #[path = "../common/checks.rs"]
 mod checks;
 mod connections;
+mod domains;
 mod environment;
 mod fabrics;
 mod faults;

@@ -12,6 +12,7 @@ mod allocations;
 mod buffers;
 mod byte_forms;
 mod completions;
+mod domains;
 mod inline;
 mod isolation;
 mod limits;

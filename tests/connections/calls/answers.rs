@@ -27,6 +27,23 @@ fn replies_come_in_any_order() {
 }
 
 #[test]
+fn one_pool_serves_calls_and_handlers_on_different_adapters() {
+    on_one_thread(async {
+        let (mut desk, client) = Desk::with_client(Server::new()).await;
+        let pool = BufferPool::new(far().domain(), 2, 100).unwrap();
+        pool.register_with(client.domain()).unwrap();
+        let call = lend(&client, b"", filled(pool.acquire().await, b"block"));
+        let (request, ending) = desk.next().await;
+        pool.register_with(request.domain()).unwrap();
+        let mut bytes = request.pull(pool.acquire().await).await.unwrap();
+        bytes.reverse();
+        request.push(bytes).await.unwrap();
+        answer(ending, b"");
+        assert_eq!(&call.await.unwrap().unwrap().1[..], b"kcolb");
+    });
+}
+
+#[test]
 fn a_handler_uses_parts_of_its_loan_and_nothing_else() {
     on_one_thread(async {
         let (mut desk, client) = Desk::with_client(Server::new()).await;
