@@ -1,10 +1,11 @@
 //! Breaking the guest, mending it, and running a test as someone else.
 
 use std::any::Any;
+use std::net::IpAddr;
 use std::process::Command;
 use std::{env, fs, thread};
 
-use super::assert_passes;
+use super::{assert_passes, far, near};
 
 const CHILD: &str = "FAILURES_CHILD";
 /// A command prefix that gives up root.
@@ -105,10 +106,51 @@ pub fn objects() -> String {
 }
 
 pub fn cut_link() -> Box<dyn Any> {
-    // Soft-iWARP's TCP connections between two local IPv4 addresses go through `lo`.
-    let ends = if super::near().device.starts_with("siw") { "net0 net1 lo" } else { "net0 net1" };
-    Box::new(change(
-        &format!("for end in {ends}; do tc qdisc add dev $end root netem loss 100%; done"),
-        &format!("for end in {ends}; do tc qdisc delete dev $end root; done"),
-    ))
+    let (lose, mend) = netem_scripts("net0 net1");
+    Box::new(change(&lose, &mend))
+}
+
+/// The script that drops every packet on these interfaces, and the one that undoes it.
+fn netem_scripts(ends: &str) -> (String, String) {
+    (
+        format!("for end in {ends}; do tc qdisc add dev $end root netem loss 100%; done"),
+        format!("for end in {ends}; do tc qdisc delete dev $end root; done"),
+    )
+}
+
+/// The guest's two links, of which a test can break the second.
+pub struct TwoLinks(());
+
+/// Runs `body` with the second link that `rdma-lab --rails 2` would give. One call to a test.
+///
+/// The link is new each time, since Soft-RoCE may not recover from [`TwoLinks::take_down`]. The body runs in a
+/// child, since a device cannot be removed while librdmacm has it open.
+pub fn with_two_links(body: impl FnOnce(&TwoLinks)) {
+    assert_guest();
+    let _second = change("/.lab/veth add 1", "/.lab/veth remove 1");
+    in_child("", || body(&TwoLinks(())));
+}
+
+impl TwoLinks {
+    /// The client's source and the server's address, on each link.
+    pub fn rails(&self) -> Vec<(IpAddr, IpAddr)> {
+        vec![(near().ipv4, far().ipv4), ([203, 0, 113, 17].into(), [203, 0, 113, 18].into())]
+    }
+
+    /// Takes the client's end of the second link down, until the result is dropped.
+    ///
+    /// On Linux 6.12 that Soft-RoCE device then never connects again, though a Soft-iWARP one does. To test a
+    /// rail's return on both, use [`silence`](Self::silence).
+    pub fn take_down(&self) -> Change {
+        sh("ip link set net2 down");
+        let is_routed = "ip route get 203.0.113.18 >/dev/null 2>&1";
+        Change(Some(format!("ip link set net2 up; until {is_routed}; do sleep 0.05; done")))
+    }
+
+    /// Drops every packet on the second link, until the result is dropped. Its ports stay up.
+    pub fn silence(&self) -> Change {
+        let (lose, mend) = netem_scripts("net2 net3");
+        sh(&lose);
+        Change(Some(mend))
+    }
 }

@@ -1,6 +1,7 @@
 //! What needs the guest's kernel: peers in other processes, pinned memory, and devices that go away.
 
 mod deaths;
+mod links;
 mod not_iwarp;
 mod other_programs;
 mod pinning;

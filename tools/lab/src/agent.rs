@@ -68,20 +68,25 @@ fn execute(job: &Job, port: &Port) -> Result<u8> {
     if job.streams.merged {
         stderr = stdout.try_clone()?;
     }
-    let child = Command::new(&job.command[0])
+    let mut command = Command::new(&job.command[0]);
+    // In the session of process 1, the end of any orphan would send SIGHUP to a group that has a stopped member.
+    // SAFETY: the closure makes one system call and allocates nothing, so it may run between fork and exec.
+    unsafe { command.pre_exec(|| Ok(process::setsid().map(drop)?)) };
+    let child = command
         .args(&job.command[1..])
         .env_clear()
         .envs(job.environment.iter().cloned())
         .current_dir(&job.folder)
         .uid(job.user)
         .gid(job.user)
-        .process_group(0)
         .stdin(Stdio::null())
         .stdout(stdout)
         .stderr(stderr)
         .spawn()
         .with_context(|| format!("cannot run {:?} in the guest", job.command[0]))?
         .id();
+    // It holds the program's ends of the streams open.
+    drop(command);
 
     let status = thread::scope(|scope| {
         scope.spawn(|| forward(from_stdout, Sender(port, Kind::Stdout)));

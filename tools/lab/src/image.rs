@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,8 +17,6 @@ use crate::{agent, programs};
 
 /// Holds a link to each program that was copied in.
 const BIN: &str = "/.lab/bin";
-
-const HOSTS: &str = "127.0.0.1 localhost\n::1 ip6-localhost\n192.0.2.1 node0\n192.0.2.2 node1\n";
 
 /// The host's variables that the program gets: these, and those that start with [`PASSED_PREFIXES`].
 const PASSED: &[&str] = &["TERM", "COLORTERM", "NO_COLOR", "LD_LIBRARY_PATH", "CARGO_MANIFEST_DIR"];
@@ -56,6 +55,9 @@ fn add_system(image: &mut Initramfs, kernel: &Kernel, options: &Options) -> Resu
         image.folder(folder.as_ref())?;
     }
     image.bytes("/init", 0o755, include_bytes!("init.sh"))?;
+    image.bytes("/.lab/veth", 0o755, include_bytes!("veth.sh"))?;
+    let links: String = (0..options.rails()).map(|link| format!("{link}\n")).collect();
+    image.bytes("/.lab/links", 0o644, links.as_bytes())?;
     image.program("/proc/self/exe", agent::PATH)?;
     image.program(programs::find("busybox")?, "/bin/busybox")?;
     // Not busybox's shell, which prefers its own cut-down `ip` and `setpriv` to those on the PATH.
@@ -67,10 +69,21 @@ fn add_system(image: &mut Initramfs, kernel: &Kernel, options: &Options) -> Resu
     let passwd = format!("root:x:0:0::/tmp:/bin/sh\nlab:x:{user}:{user}::/tmp:/bin/sh\n");
     image.bytes("/etc/passwd", 0o644, passwd.as_bytes())?;
     image.bytes("/etc/group", 0o644, format!("root:x:0:\nlab:x:{user}:\n").as_bytes())?;
-    image.bytes("/etc/hosts", 0o644, HOSTS.as_bytes())?;
+    let nodes = (0..options.rails()).flat_map(addresses).enumerate();
+    let nodes: String = nodes.map(|(number, address)| format!("{address} node{number}\n")).collect();
+    image.bytes(
+        "/etc/hosts",
+        0o644,
+        format!("127.0.0.1 localhost\n::1 ip6-localhost\n{nodes}").as_bytes(),
+    )?;
     image.bytes("/etc/nsswitch.conf", 0o644, b"passwd: files\ngroup: files\nhosts: files\n")?;
     image.bytes("/.lab/driver", 0o644, format!("{driver}\n").as_bytes())?;
     image.bytes(format!("/etc/libibverbs.d/{driver}.driver"), 0o644, format!("driver {driver}\n").as_bytes())
+}
+
+/// The addresses that `veth.sh` gives the two ends of a link.
+fn addresses(link: u8) -> [Ipv4Addr; 2] {
+    [1, 2].map(|end| if link == 0 { [192, 0, 2, end] } else { [203, 0, 113, 16 * link + end] }.into())
 }
 
 fn add_programs(image: &mut Initramfs, options: &Options, program: &Path) -> Result<()> {
@@ -123,6 +136,8 @@ fn environment(options: &Options, program: &Path) -> Vec<(OsString, OsString)> {
         variables.push(("RUSTDOC_DOCTEST_BIN_PATH".into(), program.into()));
     }
     variables.push(("RDMA_LAB_GUEST".into(), "1".into()));
+    let links: Vec<_> = (0..options.rails()).map(addresses).map(|[a, b]| format!("{a},{b}")).collect();
+    variables.push(("RDMA_LAB_LINKS".into(), links.join(" ").into()));
     variables.extend(options.env.iter().cloned());
     variables
 }

@@ -45,9 +45,13 @@ pub struct Options {
     #[arg(long, env = "RDMA_LAB_KERNEL", value_parser = ["6.12", "6.1"])]
     kernel: Option<String>,
 
-    /// The driver of the guest's two devices, rxe unless named; implies --guest
+    /// The driver of the guest's devices, rxe unless named; implies --guest
     #[arg(long, env = "RDMA_LAB_DRIVER")]
     driver: Option<Driver>,
+
+    /// The guest's separate links, each with two devices, 1 unless named; implies --guest
+    #[arg(long, env = "RDMA_LAB_RAILS", value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
+    rails: Option<u8>,
 
     /// Put another program on the PATH, with its libraries [env: RDMA_LAB_WITH=a:b]
     #[arg(long, value_name = "PROGRAM")]
@@ -116,6 +120,7 @@ impl Options {
         self.guest
             || self.kernel.is_some()
             || self.driver.is_some()
+            || self.rails.is_some()
             || self.user.is_some()
             || self.memlock.is_some()
     }
@@ -126,6 +131,10 @@ impl Options {
 
     pub fn driver(&self) -> Driver {
         self.driver.unwrap_or(Driver::Rxe)
+    }
+
+    pub fn rails(&self) -> u8 {
+        self.rails.unwrap_or(1)
     }
 
     pub fn user(&self) -> u32 {

@@ -91,19 +91,50 @@ fn soft_iwarp_takes_the_place_of_soft_roce_and_carries_data() {
     let script = r#"set -e
         rdma link | cut -d' ' -f2,4,8
         ibv_devinfo | grep -c 'transport:.*iWARP'
-        for address in 192.0.2.2 2001:db8::2; do
+        for address in 192.0.2.2 2001:db8::2 203.0.113.17; do
             rping -s -a $address -C 3 -V >/dev/null 2>&1 &
             until rdma resource show cm_id | grep -q "LISTEN.*$address"; do sleep 0.1; done
             rping -c -a $address -C 3 -v -V | grep -c 'ping data: rdma-ping-'
-        done"#;
-    let run = lab(folder.path()).env("RDMA_LAB_DRIVER", "siw").args(["sh", "-c", script]).output().unwrap();
+        done
+        cat /sys/class/net/lo/statistics/tx_packets"#;
+    let variables = [("RDMA_LAB_DRIVER", "siw"), ("RDMA_LAB_RAILS", "2")];
+    let run = lab(folder.path()).envs(variables).args(["sh", "-c", script]).output().unwrap();
     assert_eq!(
         text(&run.stdout),
-        "siw0/1 ACTIVE net0\nsiw1/1 ACTIVE net1\n2\n3\n3\n",
+        "siw0/1 ACTIVE net0\nsiw1/1 ACTIVE net1\nsiw2/1 ACTIVE net2\nsiw3/1 ACTIVE net3\n4\n3\n3\n3\n0\n",
         "{}",
         text(&run.stderr)
     );
     assert_eq!(run.status.code(), Some(0));
+}
+
+#[test]
+fn each_rail_is_a_link_of_its_own_which_a_client_without_a_source_crosses() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let script = r#"set -e
+        echo $RDMA_LAB_LINKS; rdma link | wc -l
+        sent() { tc -s qdisc show dev $1 | awk '/Sent/ { print ($2 > 50000) }'; }
+        for address in node1 2001:db8:1::1 node15; do
+            for end in 0 3 14; do tc qdisc add dev net$end root netem; done
+            rping -s -a $address -C 1 -S 60000 -V >/dev/null 2>&1 &
+            until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done
+            rping -c -a $address -C 1 -S 60000 -V >/dev/null 2>&1
+            wait
+            echo $(for end in 0 3 14; do sent net$end; tc qdisc delete dev net$end root; done)
+        done
+        ip link set net2 down
+        ping -c 1 -W 1 node3 >/dev/null 2>&1 || echo down
+        ip link set net2 up
+        for address in node3 2001:db8:1::2; do until ping -c 1 -W 1 $address >/dev/null 2>&1; do :; done; done
+        echo up"#;
+    let run = lab(folder.path()).args(["--rails", "8", "sh", "-c", script]).output().unwrap();
+    let others = (1..8).map(|link| format!(" 203.0.113.{},203.0.113.{}", 16 * link + 1, 16 * link + 2));
+    assert_eq!(
+        text(&run.stdout),
+        format!("192.0.2.1,192.0.2.2{}\n16\n1 0 0\n0 1 0\n0 0 1\ndown\nup\n", others.collect::<String>()),
+        "{}",
+        text(&run.stderr)
+    );
 }
 
 #[test]
@@ -146,12 +177,11 @@ fn streams_that_lead_to_one_place_keep_their_order() {
 }
 
 #[test]
-fn the_time_limit_stops_the_program_and_keeps_what_it_printed() {
+fn a_stopped_child_is_no_harm_and_the_time_limit_keeps_what_was_printed() {
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
-    let run = lab(folder.path())
-        .args(["--time-limit", "3", "sh", "-c", "echo early; sleep 1000"])
-        .output()
-        .unwrap();
+    // Without a session of its own, the script would get SIGHUP when the orphan ends.
+    let script = "sleep 1000 & kill -STOP $!; (sleep 0.3 &); echo early; sleep 1000";
+    let run = lab(folder.path()).args(["--time-limit", "3", "sh", "-c", script]).output().unwrap();
     assert_eq!(text(&run.stdout), "early\n");
     assert!(text(&run.stderr).ends_with("rdma-lab: stopped at the time limit of 3s\n"));
     assert_eq!(run.status.code(), Some(124));
@@ -195,6 +225,8 @@ fn bad_input_gets_one_line_before_any_boot() {
         ("--guest", 125, "<PROGRAM>"),
         ("--kernel 5.4 true", 125, "6.12, 6.1"),
         ("--driver mlx5 true", 125, "rxe, siw"),
+        ("--rails 0 true", 125, "1..=8"),
+        ("--rails 9 true", 125, "1..=8"),
         ("--cpus 0 true", 125, "1..=64"),
         ("--memory 2048 true", 125, "at least 256M"),
         ("--memlock lots true", 125, "such as 64K"),
