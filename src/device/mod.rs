@@ -2,6 +2,7 @@
 //!
 //! A [`Device`] is an adapter that can be opened, and a [`Context`] is an open one. From that come its
 //! [`Capabilities`], its [`Port`]s with their [`Gid`]s and [`PortCounters`], and its [`AsyncEvents`].
+//! [`Device::usable`] lists the ports that can make connections, nearest first.
 
 mod capabilities;
 mod context;
@@ -14,6 +15,7 @@ mod inbox;
 mod list;
 mod port;
 pub(crate) mod quirks;
+mod usable;
 
 pub use capabilities::{Capabilities, Features};
 pub use context::Context;
@@ -25,3 +27,4 @@ pub use gid::{Gid, GidEntry, GidType};
 pub use list::Device;
 pub(crate) use list::present_name;
 pub use port::{LinkLayer, Mtu, Port, PortState};
+pub use usable::UsablePort;

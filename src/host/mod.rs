@@ -24,6 +24,8 @@ mod family;
 mod finding;
 mod link;
 mod network;
+#[cfg(feature = "api")]
+mod numa;
 mod process;
 mod snapshot;
 mod text;

@@ -26,6 +26,12 @@ impl View {
                 let (name, number) = (node.name(), node.number);
                 files.push((format!("sys/class/infiniband_verbs/uverbs{number}/ibdev"), name.clone()));
                 files.push((format!("sys/class/infiniband/{name}/ports/1/state"), "4: ACTIVE".into()));
+                let interface = node.interface();
+                files.push((
+                    format!("sys/class/infiniband/{name}/device/net/{interface}/dev_port"),
+                    "0".into(),
+                ));
+                files.push((format!("sys/class/net/{interface}/flags"), "0x1003".into()));
             }
             Host::of_files(files)
         })

@@ -61,6 +61,21 @@ fn a_wildcard_listener_takes_requests_on_every_device() {
 }
 
 #[test]
+fn the_usable_ports_are_listed_with_addresses_that_lead_to_them() {
+    let usable = safe_rdma::Device::usable().unwrap();
+    for node in [near(), far()] {
+        let port = usable.iter().find(|port| port.addresses().contains(&node.ipv4));
+        let port = port.unwrap_or_else(|| panic!("{} is not in {usable:?}", node.ipv4));
+        assert!(port.address().is_ipv4() && (!node.has_ipv6() || port.addresses().contains(&node.ipv6)));
+        for &address in port.addresses() {
+            let id = CmId::listening((address, 0)).unwrap();
+            assert_eq!(id.device_name().as_deref(), Some(port.device().name()));
+        }
+        assert_eq!(port.rate_gbps(), port.device().open().unwrap().port(port.number()).unwrap().rate_gbps());
+    }
+}
+
+#[test]
 fn a_wildcard_or_loopback_id_has_no_device() {
     for address in ["0.0.0.0:0", "127.0.0.1:0"] {
         let id = match CmId::listening(address) {

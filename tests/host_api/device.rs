@@ -85,6 +85,7 @@ mod context {
 mod device {
     use crate::*;
     fn list() -> Result<Vec<Device>> { Device::list() }
+    fn usable() -> Result<Vec<UsablePort>> { Device::usable() }
     fn is_simulated(it: &Device) -> bool { it.is_simulated() }
     fn is_iwarp(it: &Device) -> bool { it.is_iwarp() }
     fn find(name: &str) -> Result<Device> { Device::find(name) }
@@ -249,4 +250,15 @@ mod parent {
     fn traits<'a, T>(it: &'a T) -> impl Parent<'a, T> { it }
     fn traits_2<'a, T: 'static>(it: Arc<T>) -> impl Parent<'a, T> { it }
     fn traits_3<'a, T: 'static>(it: &Arc<T>) -> impl Parent<'a, T> { it }
+}
+
+mod usable_port {
+    use crate::*;
+    fn device(it: &UsablePort) -> &Device { it.device() }
+    fn number(it: &UsablePort) -> u8 { it.number() }
+    fn address(it: &UsablePort) -> IpAddr { it.address() }
+    fn addresses(it: &UsablePort) -> &[IpAddr] { it.addresses() }
+    fn rate_gbps(it: &UsablePort) -> Option<f64> { it.rate_gbps() }
+    fn numa_node(it: &UsablePort) -> Option<u32> { it.numa_node() }
+    fn traits(it: device::UsablePort) -> impl Clone + Debug + Send + Sync + Unpin { it }
 }

@@ -201,3 +201,26 @@ fn a_link_to_another_fabric_cannot_be_cut() {
     let (ours, theirs) = (Two::connectx(), Two::connectx());
     ours.fabric.cut(&ours.a, &theirs.b);
 }
+
+#[test]
+fn a_host_lists_its_usable_port_or_says_why_it_has_none() {
+    let fabric = Fabric::new();
+    let usable_on = |node: &Node| {
+        let _entered = node.enter();
+        Device::usable()
+    };
+    for adapter in
+        [Adapter::connectx(), Adapter::connectx_infiniband(), Adapter::iwarp(), Adapter::omni_path()]
+    {
+        let node = fabric.add(adapter);
+        let [port] = &usable_on(&node).unwrap()[..] else { panic!("{node:?} has one port") };
+        assert_eq!((port.device().name(), port.number(), port.numa_node()), (node.name(), 1, None));
+        assert_eq!(port.addresses(), [node.address(), node.ipv6_address()]);
+        node.fail_next(Call::Open, libc::EACCES);
+        assert_eq!(usable_on(&node).unwrap_err().errno(), Some(libc::EACCES));
+        node.unplug();
+        says(&usable_on(&node).unwrap_err(), ErrorKind::NoDevice, &[]);
+    }
+    says(&usable_on(&fabric.add(Adapter::efa())).unwrap_err(), ErrorKind::Unsupported, &["EFA", "use TCP"]);
+    assert_eq!(fabric.objects(), 0);
+}
