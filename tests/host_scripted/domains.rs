@@ -21,8 +21,8 @@ impl AsMut<[u8]> for Owner {
 fn memory_is_freed_only_after_every_domain_has_let_go() {
     for (is_arena, taken_back) in [(false, false), (false, true), (true, false), (true, true)] {
         for refused in 0..=3 {
-            let count = Arc::new(());
             let left = with_promised_leaks(|| {
+                let count = Arc::new(());
                 let (domains, owner) = ([(); 3].map(|()| domain()), Owner(vec![0; 64], Arc::clone(&count)));
                 let is_back = if is_arena {
                     let arena = Arena::from_owner(&domains[0], owner, &ArenaOptions::new()).unwrap();
@@ -38,8 +38,9 @@ fn memory_is_freed_only_after_every_domain_has_let_go() {
                 set("destroy_countdown", -1);
                 assert_eq!(is_back, taken_back && refused == 3);
                 assert_eq!(device().registered_memory().len(), usize::from(refused < 3));
+                assert_eq!(Arc::strong_count(&count) > 1, refused < 3);
             });
-            assert_eq!((left > 0, Arc::strong_count(&count) > 1), (refused < 3, refused < 3));
+            assert_eq!(left > 0, refused < 3);
         }
     }
 }
