@@ -260,5 +260,5 @@ mod usable_port {
     fn addresses(it: &UsablePort) -> &[IpAddr] { it.addresses() }
     fn rate_gbps(it: &UsablePort) -> Option<f64> { it.rate_gbps() }
     fn numa_node(it: &UsablePort) -> Option<u32> { it.numa_node() }
-    fn traits(it: device::UsablePort) -> impl Clone + Debug + Send + Sync + Unpin { it }
+    fn traits(it: safe_rdma::device::UsablePort) -> impl Clone + Debug + Send + Sync + Unpin { it }
 }
