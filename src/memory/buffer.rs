@@ -89,9 +89,10 @@ impl BufferInner {
         }
     }
 
+    /// `extern "C"` tells a loop that posts that this does not unwind, which saves it registers.
     #[cold]
     #[inline(never)]
-    fn use_key_of(&mut self, domain: usize) -> bool {
+    extern "C" fn use_key_of(&mut self, domain: usize) -> bool {
         let Some(local_key) = self.registration().local_key_in(domain) else { return false };
         (self.domain, self.local_key) = (domain, local_key);
         true
@@ -307,7 +308,17 @@ impl Buffer {
         self.0.registration()
     }
 
-    /// Takes the key of the domain with this id, if its region is registered there.
+    /// Its key in the domain with this id, if its region is registered there. Inlined, it would slow loops that post.
+    #[inline(never)]
+    pub(crate) fn local_key_in(&self, domain: usize) -> Option<u32> {
+        if domain == self.0.domain {
+            Some(self.0.local_key)
+        } else {
+            self.registration().local_key_in(domain)
+        }
+    }
+
+    /// Takes the key of the domain with this id, if it has one there.
     #[inline(always)]
     pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
         self.0.use_key_of(domain)

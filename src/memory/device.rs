@@ -63,21 +63,13 @@ pub struct DeviceRange<'a> {
     pub(crate) region: &'a Arc<DeviceRegion>,
     pub(crate) address: u64,
     pub(crate) len: usize,
-    pub(crate) local_key: u32,
 }
 
 impl<'a> DeviceRange<'a> {
     #[inline]
     pub(super) fn new(region: &'a Arc<DeviceRegion>, range: impl RangeBounds<usize>) -> Result<Self> {
         let range = within(range, region.len)?;
-        let (address, local_key) = (region.address + range.start as u64, region.local_key());
-        Ok(Self { region, address, len: range.len(), local_key })
-    }
-
-    /// Takes the key of the domain with this id, if the memory is registered there.
-    #[inline(always)]
-    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
-        self.region.local_key_in(domain).map(|key| self.local_key = key).is_some()
+        Ok(Self { region, address: region.address + range.start as u64, len: range.len() })
     }
 }
 

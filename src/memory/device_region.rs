@@ -169,12 +169,6 @@ impl DeviceRegion {
         self.regions.first().raw()
     }
 
-    /// The key in the first domain.
-    #[inline]
-    pub(super) fn local_key(&self) -> u32 {
-        keys(self.regions.first()).0
-    }
-
     #[inline]
     pub(crate) fn local_key_in(&self, domain_id: usize) -> Option<u32> {
         self.regions.get(domain_id).map(|region| keys(region).0)

@@ -25,10 +25,9 @@ use crate::sys;
 #[derive(Clone)]
 pub struct Frozen {
     buffer: Arc<Buffer>,
-    // Copies of the buffer's, so that posting follows no pointer. The key is that of its first domain.
+    // Copies of the buffer's, so that posting follows no pointer.
     address: u64,
     len: usize,
-    local_key: u32,
 }
 
 /// Part of a [`Frozen`], as the source of a request. Making one touches no reference count.
@@ -37,19 +36,12 @@ pub struct FrozenRange<'a> {
     pub(crate) buffer: &'a Arc<Buffer>,
     pub(crate) address: u64,
     pub(crate) len: usize,
-    pub(crate) local_key: u32,
 }
 
 impl Buffer {
     /// Makes the bytes shared and read-only.
-    pub fn freeze(mut self) -> Frozen {
-        self.use_key_of(self.registration().first().domain().id());
-        Frozen {
-            address: self.address(),
-            len: self.len(),
-            local_key: self.local_key(),
-            buffer: Arc::new(self),
-        }
+    pub fn freeze(self) -> Frozen {
+        Frozen { address: self.address(), len: self.len(), buffer: Arc::new(self) }
     }
 }
 
@@ -105,7 +97,7 @@ impl Frozen {
 
     #[inline]
     pub(crate) fn whole(&self) -> FrozenRange<'_> {
-        FrozenRange { buffer: &self.buffer, address: self.address, len: self.len, local_key: self.local_key }
+        FrozenRange { buffer: &self.buffer, address: self.address, len: self.len }
     }
 
     /// Makes the bytes writable again.
@@ -142,20 +134,6 @@ impl Frozen {
     /// The C region that the bytes lie in, in their first domain. It is valid while `self` lives.
     pub fn as_raw(&self) -> *mut sys::ibv_mr {
         self.buffer.as_raw()
-    }
-}
-
-impl FrozenRange<'_> {
-    /// Takes the key of the domain with this id, if the bytes are registered there.
-    #[inline(always)]
-    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
-        // It gets no pointer to the range, which can therefore stay in registers.
-        #[cold]
-        #[inline(never)]
-        fn key_in(buffer: &Buffer, domain: usize) -> Option<u32> {
-            buffer.registration().local_key_in(domain)
-        }
-        key_in(self.buffer, domain).map(|key| self.local_key = key).is_some()
     }
 }
 

@@ -7,7 +7,7 @@ use crate::device::quirks::{LONGEST_REQUEST, MOST_COPIED_BY_POLL};
 use crate::device::{ContextCore, Features};
 use crate::error::{Action, Error, Result, at_most};
 use crate::inflight::Holds;
-use crate::memory::PagedUse;
+use crate::memory::{Buffer, DeviceRegion, PagedUse};
 use crate::request::{Data, Holder, Operation, Segment, WorkRequest, WriteList};
 use crate::support::unlikely;
 use crate::sys;
@@ -59,21 +59,28 @@ impl Limits {
         }
         let mut len = 0usize;
         for index in 0..data.segments() {
-            let segment = data.segment(index);
-            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
-            let has_our_key = match segment.holder {
-                Holder::Inline => true,
-                Holder::Owned(domain) => domain == self.domain,
-                Holder::Frozen(buffer) => self.share(&mut holds, buffer, |buffer| buffer.domain()),
+            match data.segment(index).holder {
+                Holder::Owned(domain) if domain != self.domain => {
+                    unlikely();
+                    if !data.rekey(index, self.domain) {
+                        return Err(unregistered("its buffer"));
+                    }
+                }
+                Holder::Frozen(buffer) => {
+                    let key = self.share(&mut holds, buffer, Buffer::local_key_in)?;
+                    data.set_key(index, key);
+                }
                 Holder::Device(_) if operation.fills() && work.remote.len() <= MOST_COPIED_BY_POLL => {
                     return Err(too_short_for_a_device());
                 }
-                Holder::Device(region) => self.share(&mut holds, region, |region| region.domain_id()),
-            };
-            if !has_our_key {
-                unlikely();
-                self.admit_further(&mut holds, data, index)?;
+                Holder::Device(region) => {
+                    let key = self.share(&mut holds, region, DeviceRegion::local_key_in)?;
+                    data.set_key(index, key);
+                }
+                _ => {}
             }
+            let segment = data.segment(index);
+            len = len.saturating_add(if operation.fills() { segment.capacity } else { segment.len });
         }
         match operation {
             Operation::Write if len > work.remote.len() => {
@@ -116,50 +123,29 @@ impl Limits {
         list.longest_above(self.message).map_or(Ok(()), |len| Err(too_long(len, self.message, false)))
     }
 
-    /// Gives a segment the key of our domain in place of another's, and holds it if it is shared.
-    #[inline(always)]
-    fn admit_further<D: Data>(&self, holds: &mut Holds<'_>, data: &mut D, index: usize) -> Result<()> {
-        match (data.rekey(index, self.domain), data.segment(index).holder) {
-            (false, Holder::Owned(_)) => return Err(unregistered("its buffer")),
-            (false, _) => return Err(unregistered("its memory")),
-            (true, Holder::Frozen(buffer)) => holds.further_source(buffer),
-            (true, Holder::Device(region)) => holds.further_source(region),
-            (true, Holder::Owned(_) | Holder::Inline) => {}
-        }
-        Ok(())
-    }
-
-    /// Gives a list the keys of our domain, and holds its source.
+    /// Holds the source of a list, and gives its writes the key of our domain.
     #[inline(always)]
     pub(crate) fn admit_list(&self, mut holds: Holds<'_>, list: &mut WriteList) -> Result<()> {
-        if list.domain() != self.domain && !list.use_key_of(self.domain) {
-            return Err(unregistered("its memory"));
-        }
-        let source = list.source().whole().buffer;
-        if !self.share(&mut holds, source, |buffer| buffer.domain()) {
-            holds.further_source(source);
-        }
-        Ok(())
+        self.share(&mut holds, list.source().whole().buffer, Buffer::local_key_in)
+            .map(|key| list.use_key(key))
     }
 
-    /// Holds `source` if its first `domain` is ours, and tells whether it is.
+    /// Holds `source`, and gives its key in our domain. That is looked up once for each run of requests.
     #[inline(always)]
     fn share<S: Send + Sync + 'static>(
         &self,
         holds: &mut Holds<'_>,
         source: &Arc<S>,
-        domain: impl Fn(&S) -> usize,
-    ) -> bool {
+        key_in: impl Fn(&S, usize) -> Option<u32>,
+    ) -> Result<u32> {
         if !holds.same_source(source) {
             unlikely();
-            if domain(source) != self.domain {
-                return false;
-            }
+            let Some(key) = key_in(source, self.domain) else { return Err(unregistered("its memory")) };
             // The clone is made here, so that the caller's reference never escapes and its loop can
             // keep the source's fields in registers.
-            holds.new_source(Arc::clone(source));
+            holds.new_keyed_source(Arc::clone(source), key);
         }
-        true
+        Ok(holds.source_key())
     }
 
     #[cold]

@@ -394,7 +394,8 @@ fn pointer(len: u32, key: u32, address: u64) -> [u64; 2] {
 /// The first unit of `request`. `flags` are `IBV_SEND_*`, and `word` is immediate data or a key.
 #[inline(always)]
 fn control(request: Written, operation: u8, number: u32, flags: u32, word: u32) -> [u64; 2] {
-    let flag = |theirs: u32, ours: u8| if flags & theirs != 0 { u32::from(ours) } else { 0 };
+    // `theirs` is one bit, so this is a shift, where an `if` would be a test.
+    let flag = |theirs: u32, ours: u8| (flags & theirs) / theirs * u32::from(ours);
     let flags = flag(sys::IBV_SEND_SIGNALED, format::SIGNALED)
         | flag(sys::IBV_SEND_FENCE, format::FENCED)
         | flag(sys::IBV_SEND_SOLICITED, format::SOLICITED);

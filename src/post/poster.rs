@@ -193,6 +193,10 @@ impl Chain<'_> {
         // within its room.
         unsafe {
             if let Some(direct) = &mut self.poster.direct {
+                if len == 0 {
+                    unlikely();
+                    return direct.stage(id, flags, work, &(), 0);
+                }
                 return direct.stage(id, flags, work, data, len);
             }
             let kinds = if len == 0 {

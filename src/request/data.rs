@@ -53,11 +53,11 @@ pub(crate) enum Holder<'a> {
 
 /// Sealed. Invariant: `segment` describes memory that its holder keeps valid, and `each_buffer`
 /// yields exactly the `buffers()` owned segments, in order. An owned segment has the key of the domain that its holder
-/// names. A shared one has that of its memory's first domain, until `rekey` succeeds.
+/// names. A shared one has none until `set_key`.
 pub trait Data: Sized {
     /// What a refused request gives back.
     type Returned;
-    /// The same memory in a form that has its keys by value, so that they can change.
+    /// The same memory, with a place for the key of each shared segment.
     #[doc(hidden)]
     type Keyed: Data<Returned = Self::Returned>;
     #[doc(hidden)]
@@ -75,9 +75,16 @@ pub trait Data: Sized {
     fn returned(self) -> Self::Returned;
     #[doc(hidden)]
     fn keyed(self) -> Self::Keyed;
-    /// Gives a segment of a `Keyed` value its key in the domain with this id. `false` if it has none.
+    /// Gives an owned segment its key in the domain with this id. `false` if it has none.
     #[doc(hidden)]
-    fn rekey(&mut self, index: usize, domain: usize) -> bool;
+    #[inline(always)]
+    fn rekey(&mut self, _index: usize, _domain: usize) -> bool {
+        false
+    }
+    /// Sets the key of a shared segment of a `Keyed` value.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn set_key(&mut self, _index: usize, _key: u32) {}
 }
 
 impl Source for Buffer {}
@@ -127,13 +134,12 @@ impl Data for Buffer {
 }
 
 macro_rules! borrowed {
-    ($([$($generic:tt)*] $type:ty, inline $inline:literal, $count:literal, |$this:ident| $segment:expr,
-       $keyed:ty = $into_keyed:expr, $rekey:expr;)*) => {$(
+    ($([$($generic:tt)*] $type:ty, inline $inline:literal, $count:literal, |$this:ident| $segment:expr;)*) => {$(
         impl<$($generic)*> Source for $type {}
 
         impl<$($generic)*> Data for $type {
             type Returned = ();
-            type Keyed = $keyed;
+            type Keyed = WithKey<Self>;
             const INLINE: bool = $inline;
 
             #[inline(always)]
@@ -167,14 +173,8 @@ macro_rules! borrowed {
             fn returned(self) {}
 
             #[inline(always)]
-            fn keyed(self) -> $keyed {
-                let $this = self;
-                $into_keyed
-            }
-
-            #[inline(always)]
-            fn rekey(&mut self, _: usize, domain: usize) -> bool {
-                $rekey(self, domain)
+            fn keyed(self) -> WithKey<Self> {
+                WithKey(self, 0)
             }
         }
     )*};
@@ -182,12 +182,12 @@ macro_rules! borrowed {
 
 #[inline(always)]
 fn frozen(range: FrozenRange<'_>) -> (u64, usize, u32, Holder<'_>) {
-    (range.address, range.len, range.local_key, Holder::Frozen(range.buffer))
+    (range.address, range.len, 0, Holder::Frozen(range.buffer))
 }
 
 #[inline(always)]
 fn device(range: DeviceRange<'_>) -> (u64, usize, u32, Holder<'_>) {
-    (range.address, range.len, range.local_key, Holder::Device(range.region))
+    (range.address, range.len, 0, Holder::Device(range.region))
 }
 
 #[inline(always)]
@@ -195,20 +195,15 @@ fn inline(bytes: &[u8]) -> (u64, usize, u32, Holder<'_>) {
     (bytes.as_ptr().expose_provenance() as u64, bytes.len(), 0, Holder::Inline)
 }
 
-#[inline(always)]
-fn keyless<T>(_: &mut T, _domain: usize) -> bool {
-    false
-}
-
 borrowed! {
-    ['a] &'a Frozen, inline false, 1, |whole| frozen(whole.whole()), FrozenRange<'a> = whole.whole(), keyless;
-    [] FrozenRange<'_>, inline false, 1, |range| frozen(range), Self = range, FrozenRange::use_key_of;
-    [] DeviceRange<'_>, inline false, 1, |range| device(range), Self = range, DeviceRange::use_key_of;
-    ['a] ArenaRange<'a>, inline false, 1, |range| device(range.0), DeviceRange<'a> = range.0, keyless;
-    [] &[u8], inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
-    [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
-    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes), Self = bytes, keyless;
-    [] (), inline false, 0, |_nothing| inline(&[]), Self = (), keyless;
+    [] &Frozen, inline false, 1, |whole| frozen(whole.whole());
+    [] FrozenRange<'_>, inline false, 1, |range| frozen(range);
+    [] DeviceRange<'_>, inline false, 1, |range| device(range);
+    [] ArenaRange<'_>, inline false, 1, |range| device(range.0);
+    [] &[u8], inline true, 1, |bytes| inline(bytes);
+    [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
+    [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
+    [] (), inline false, 0, |_nothing| inline(&[]);
 }
 
 impl Registered for &Frozen {}
@@ -218,6 +213,51 @@ impl Sink for DeviceRange<'_> {}
 impl Registered for ArenaRange<'_> {}
 impl Sink for ArenaRange<'_> {}
 impl Sink for () {}
+
+/// Borrowed memory, and its key in the domain that it is posted in.
+#[allow(missing_debug_implementations, reason = "no program can name it")]
+pub struct WithKey<D>(D, u32);
+
+impl<D: Data> Data for WithKey<D> {
+    type Returned = D::Returned;
+    type Keyed = Self;
+    const INLINE: bool = D::INLINE;
+
+    #[inline(always)]
+    fn segments(&self) -> usize {
+        self.0.segments()
+    }
+
+    #[inline(always)]
+    fn segment(&self, index: usize) -> Segment<'_> {
+        Segment { local_key: self.1, ..self.0.segment(index) }
+    }
+
+    #[inline(always)]
+    fn buffers(&self) -> usize {
+        self.0.buffers()
+    }
+
+    #[inline(always)]
+    fn each_buffer(self, visit: &mut impl FnMut(Result<Buffer, usize>)) {
+        self.0.each_buffer(visit);
+    }
+
+    #[inline(always)]
+    fn returned(self) -> D::Returned {
+        self.0.returned()
+    }
+
+    #[inline(always)]
+    fn keyed(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn set_key(&mut self, _: usize, key: u32) {
+        self.1 = key;
+    }
+}
 
 macro_rules! list {
     ($([$($generic:tt)*] $type:ty;)*) => {$(
@@ -319,6 +359,17 @@ macro_rules! tuple {
                     index -= self.$index.segments();
                 )+
                 Data::rekey(&mut (), index, domain)
+            }
+
+            #[inline]
+            fn set_key(&mut self, mut index: usize, key: u32) {
+                $(
+                    if index < self.$index.segments() {
+                        return self.$index.set_key(index, key);
+                    }
+                    index -= self.$index.segments();
+                )+
+                Data::set_key(&mut (), index, key);
             }
         }
     )*};

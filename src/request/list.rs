@@ -40,8 +40,7 @@ pub struct WriteList {
     source: Frozen,
     /// Invariant: each is a write of 1 to `longest` bytes of `source`, with `local_key`.
     writes: Vec<ListedWrite>,
-    /// The id of one of the source's domains, and its key there.
-    domain: usize,
+    /// That of the domain which it was last posted in.
     local_key: u32,
     longest: usize,
     tag: Option<u64>,
@@ -50,8 +49,8 @@ pub struct WriteList {
 impl WriteList {
     /// An empty list that writes from `source`, of which it keeps a clone.
     pub fn new(source: &Frozen) -> Self {
-        let (domain, local_key) = (source.whole().buffer.domain(), source.whole().local_key);
-        Self { source: source.clone(), writes: Vec::new(), domain, local_key, longest: 0, tag: None }
+        let local_key = source.whole().buffer.local_key();
+        Self { source: source.clone(), writes: Vec::new(), local_key, longest: 0, tag: None }
     }
 
     /// Appends a write of `range` of the source to the start of `target`.
@@ -137,19 +136,18 @@ impl WriteList {
         &self.source
     }
 
-    /// The id of the domain whose key the writes have.
+    /// Gives the writes the source's key in the domain that they are about to be posted in.
     #[inline(always)]
-    pub(crate) fn domain(&self) -> usize {
-        self.domain
+    pub(crate) fn use_key(&mut self, key: u32) {
+        if key != self.local_key {
+            self.change_key(key);
+        }
     }
 
-    /// Gives the writes the key of the domain with this id, if the source is registered there.
     #[cold]
-    pub(crate) fn use_key_of(&mut self, domain: usize) -> bool {
-        let Some(key) = self.source.whole().buffer.registration().local_key_in(domain) else { return false };
-        (self.domain, self.local_key) = (domain, key);
+    fn change_key(&mut self, key: u32) {
+        self.local_key = key;
         self.writes.iter_mut().for_each(|write| write.segment.lkey = key);
-        true
     }
 
     #[inline(always)]

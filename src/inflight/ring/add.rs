@@ -190,14 +190,17 @@ impl Holds<'_> {
         self.ring.sources.extend(source, self.id)
     }
 
-    /// Holds frozen or device memory whose first domain is another than the queue's. [`same_source`](Self::same_source)
-    /// does not find it, since its caller would then use that domain's key.
+    /// The key that the source which is held was [given](Self::new_keyed_source).
     #[inline(always)]
-    pub(crate) fn further_source<T: Any + Send + Sync>(&mut self, source: &Arc<T>) {
-        if !self.ring.sources.extend_marked(source, self.id) {
-            self.new_source(Arc::clone(source));
-            self.ring.sources.mark();
-        }
+    pub(crate) fn source_key(&self) -> u32 {
+        self.ring.sources.local_key
+    }
+
+    /// As [`new_source`](Self::new_source), and keeps its key in the queue's domain for the rest of its run.
+    #[inline(always)]
+    pub(crate) fn new_keyed_source<T: Any + Send + Sync>(&mut self, source: Arc<T>, local_key: u32) {
+        self.ring.sources.local_key = local_key;
+        self.new_source(source);
     }
 
     /// Holds frozen or device memory.

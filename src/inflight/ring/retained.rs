@@ -5,16 +5,15 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// No address in an `Arc` has this bit, since its counts come first.
-const MARK: usize = 1;
-
 /// A *run* is consecutive requests that use the same thing.
 #[derive(Default)]
 pub(super) struct Retained {
-    /// The address of what `current` holds, with any mark, or 0.
+    /// The address of what `current` holds, or 0.
     address: usize,
     /// The id of the last request that uses `current`.
     last: u64,
+    /// If `current` holds registered memory, its key in the queue's domain.
+    pub(super) local_key: u32,
     current: Option<Run>,
     /// Finished runs with their last ids, oldest first.
     earlier: VecDeque<(u64, Run)>,
@@ -40,21 +39,6 @@ impl Retained {
             self.last = id;
         }
         same
-    }
-
-    /// As [`extend`](Self::extend), for a run that is [marked](Self::mark).
-    #[inline]
-    pub(super) fn extend_marked<T: ?Sized>(&mut self, thing: &Arc<T>, id: u64) -> bool {
-        let same = self.address == Arc::as_ptr(thing).addr() | MARK;
-        if same {
-            self.last = id;
-        }
-        same
-    }
-
-    /// Keeps [`extend`](Self::extend) from finding the current run.
-    pub(super) fn mark(&mut self) {
-        self.address |= MARK;
     }
 
     /// Starts a run at request `id`, on a ring that has posted the requests below `since`.
