@@ -21,7 +21,7 @@ fn a_silent_link_ends_an_idle_wait_within_the_stated_time() {
         // The servers send no keepalives. One that noticed first would disconnect, which not every silence holds back.
         let listener = listener(server_address(), &options());
         let [(waiter, _far), (poller, _other)] = [(); 2].map(|()| {
-            let (client, server) = join(&listener, &Options::new());
+            let (client, server) = join(&listener, &from_near(&Options::new()));
             passes(&client, &server);
             (client, server)
         });
