@@ -106,7 +106,8 @@ pub fn is_idle() {
     let before = by_program();
     thread::sleep(Duration::from_secs(1));
     let used = by_program().saturating_sub(before);
-    assert!(used < Duration::from_millis(100), "{used:?} of processor time in an idle second");
+    // A thread that spins takes the whole second. Under emulation, a busy host is charged to the guest's timers.
+    assert!(used < Duration::from_millis(scaled(100, 250)), "{used:?} of processor time in an idle second");
 }
 
 #[cfg(feature = "tokio")]
