@@ -6,6 +6,7 @@
 //! | learn RDMA, or this crate's words for it | the [`guide`] and the [`glossary`] |
 //! | connect two programs, as with TCP | [`net`], or `tokio` with that feature |
 //! | call a service, and have it move bulk data | `rpc`, with the feature `tokio` |
+//! | move thousands of blocks at once | [`net::Transfer`] and [`Arena`]; over several adapters `rails`, with the feature `tokio` |
 //! | post and poll by yourself | [`queue`], then [`request`] and [`completion`] |
 //! | connect your own queue pairs by IP address | [`cm`] |
 //! | open an adapter, and register memory | [`device`], [`memory`] |
@@ -52,7 +53,7 @@
 //!
 //! # The manual
 //!
-//! The package's folder `docs` has the pages on safety, performance, connections, storage,
+//! The package's folder `docs` has the pages on safety, performance, connections, storage, blocks and rails,
 //! testing, troubleshooting and `rdma-lab`.
 //!
 //! # Compatibility
@@ -67,7 +68,7 @@
 //! | `verbs` (default) | everything but [`host`], linked to libibverbs and librdmacm; the build needs their headers, libclang and a C compiler |
 //! | `runtime-loading` | the same, but the build needs only Rust and a linker, and each library is loaded by its first use: a missing one is [`ErrorKind::NoDevice`]. It wins over `verbs` |
 //! | `sim` | simulated adapters, for tests: the module `sim`. By itself it needs nothing installed |
-//! | `tokio` | async connections, and calls with bulk data in the module `rpc`; it turns on `verbs` |
+//! | `tokio` | async connections, calls with bulk data in the module `rpc`, and `rails`; it turns on `verbs` |
 //! | `tower` | `tower::Service` for `rpc::Client`; it turns on `tokio` |
 //! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
 //! | `tracing` | debug events for set-up and teardown, and a warning for a lost connection; none for a request |
@@ -117,6 +118,8 @@ pub mod prelude;
 mod protocol;
 #[cfg(feature = "api")]
 pub mod queue;
+#[cfg(feature = "tokio")]
+pub mod rails;
 #[cfg(feature = "api")]
 pub mod request;
 #[cfg(feature = "tokio")]
@@ -165,6 +168,10 @@ struct Readme;
 #[cfg(all(doctest, feature = "api"))]
 #[doc = include_str!("../docs/direct.md")]
 struct DirectPath;
+
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../docs/blocks.md")]
+struct Blocks;
 
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../docs/storage.md")]

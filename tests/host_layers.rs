@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may use those before it.
-const LAYERS: &str = "support parent host error sys simulation backend device memory completion request inflight post queue cm protocol connection net tokio rpc sim interop";
+const LAYERS: &str = "support parent host error sys simulation backend device memory completion request inflight post queue cm protocol connection net tokio rpc rails sim interop";
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -1,4 +1,4 @@
-//! `hello`, `replicate`, `write_bw` and `pingpong` on every simulated adapter. The store has `program_store` for that.
+//! `hello`, `replicate`, `move_blocks`, `write_bw` and `pingpong` on every simulated adapter. The store has `program_store` for that.
 
 use std::env;
 use std::process::{Command, Output};
@@ -45,6 +45,16 @@ fn replicate_carries_on_after_cancellations_and_a_restart() {
             output.status.success() && text.starts_with("restarting") && has_cancelled,
             "{profile}: {output:?}"
         );
+    }
+}
+
+#[test]
+fn move_blocks_uses_both_adapters() {
+    for profile in PROFILES {
+        let output = run(profile, "move_blocks");
+        let text = String::from_utf8_lossy(&output.stdout);
+        let has_all = ["sim0", "sim1", "4096 blocks are right"].iter().all(|part| text.contains(part));
+        assert!(output.status.success() && has_all && !text.contains(" 0%"), "{profile}: {output:?}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The examples `hello` and `replicate`, as an ordinary user runs them.
+//! The examples `hello`, `replicate` and `move_blocks`, as an ordinary user runs them.
 
 mod common;
 
@@ -49,6 +49,15 @@ fn it_greets_over_ipv6() {
 fn replicate_is_short_and_has_every_acknowledged_write_on_both_replicas() {
     assert!(include_str!("../examples/replicate.rs").lines().count() <= 150);
     replicates(&far().ipv4.to_string());
+}
+
+#[test]
+fn move_blocks_is_short_and_verifies_what_it_has_pulled() {
+    assert!(include_str!("../examples/move_blocks.rs").lines().count() <= 150);
+    // A real host may have other adapters, which are not the tests' to use.
+    let output = run("move_blocks", &format!("{} {}", near().ipv4, far().ipv4));
+    assert!(output.status.success(), "{output:?}");
+    contains(&String::from_utf8_lossy(&output.stdout), &["rail 0", "rail 1", "4096 blocks are right"]);
 }
 
 mod in_guest {

@@ -7,7 +7,7 @@ use std::{env, fs};
 use crate::cases::{self, COLUMNS, Row};
 use crate::meter::Meter;
 use crate::running::{in_repository, output};
-use crate::{Result, connections, host};
+use crate::{Result, blocks, connections, host};
 
 const RECORD: &str = "benches/speed/instructions.txt";
 /// Its tables quote all of the record, rounded.
@@ -40,7 +40,13 @@ fn cells() -> impl Iterator<Item = Cell> {
     });
     let writes =
         cases::recorded().flat_map(move |row| row.columns.iter().map(move |&column| write(row, column)));
-    writes.chain(round_trips)
+    let (row, work) = blocks::ROWS[0];
+    let blocks = blocks::COUNTS.into_iter().enumerate().map(move |(column, count)| Cell {
+        name: format!("{row}, one of {count} blocks"),
+        place: (row, column),
+        count: Box::new(move |meter| blocks::count(meter, work, count)),
+    });
+    writes.chain(round_trips).chain(blocks)
 }
 
 /// Instructions for each write or round trip.

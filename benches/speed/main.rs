@@ -1,6 +1,7 @@
 //! `make bench`: each cost beside its baseline from the same run. `docs/performance.md` has the method.
 //! `make instructions` runs only the counts of our own loops, and compares them with a record.
 
+mod blocks;
 mod calls;
 mod cases;
 mod connections;
@@ -38,6 +39,8 @@ enum Part {
     Host,
     /// Only those of connections and the store
     Connections,
+    /// Only those of a block in a transfer of many
+    Many,
     /// Only the timed transfer, through rdma-lab
     Fabric,
     /// Fails if an instruction count has grown beyond its record
@@ -52,6 +55,9 @@ enum Part {
     /// Runs round trips on the stand-in
     #[command(hide = true)]
     RoundTrips { layer: round_trips::Layer, trips: usize },
+    /// Runs transfers of many blocks on the stand-in
+    #[command(hide = true)]
+    Blocks { work: blocks::Work, blocks: usize, transfers: usize },
     /// Runs the store's get, or a part of it, on the stand-in
     #[command(hide = true)]
     Store { work: store_get::Work, rounds: usize },
@@ -70,16 +76,24 @@ fn main() -> ExitCode {
     }
 }
 
+fn count_all() -> Result<()> {
+    host::report().and_then(|()| connections::report()).and_then(|()| blocks::report())
+}
+
 fn run(options: Options) -> Result<()> {
     match options.part {
-        None => host::report().and_then(|()| connections::report()).and_then(|()| fabric::launch()),
-        Some(Part::Host) => host::report().and_then(|()| connections::report()),
+        None => count_all().and_then(|()| fabric::launch()),
+        Some(Part::Host) => count_all(),
+        Some(Part::Many) => blocks::report(),
         Some(Part::Connections) => connections::report(),
         Some(Part::Fabric) => fabric::launch(),
         Some(Part::Instructions { record: false }) => instructions::check(),
         Some(Part::Instructions { record: true }) => instructions::record(),
         Some(Part::RoundTrips { layer, trips }) => {
             layer.run(trips).map(|allocations| println!("{allocations} allocations"))
+        }
+        Some(Part::Blocks { work, blocks, transfers }) => {
+            work.run(blocks, transfers).map(|allocations| println!("{allocations} allocations"))
         }
         Some(Part::Store { work, rounds }) => {
             work.run(rounds).map(|time| println!("{} µs", time.as_micros()))

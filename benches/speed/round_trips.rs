@@ -58,7 +58,7 @@ fn raw(trips: usize) -> Result<usize> {
     Ok(allocations() - before)
 }
 
-fn net_pair(options: &Options) -> Result<[net::Connection; 2]> {
+pub fn net_pair(options: &Options) -> Result<[net::Connection; 2]> {
     let listener = Listener::bind_with((HOST, 0), options)?;
     thread::scope(|scope| {
         let server = scope.spawn(|| listener.accept());

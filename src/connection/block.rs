@@ -128,7 +128,7 @@ impl Link {
     }
 
     /// Runs `operation`, which ends by itself when it is polled after `deadline`.
-    fn block_on<F: Future>(&self, deadline: Deadline, operation: F) -> F::Output {
+    pub(crate) fn block_on<F: Future>(&self, deadline: Deadline, operation: F) -> F::Output {
         thread_local!(static SLEEPER: Arc<Sleeper> = new_sleeper());
         // A connection in a thread-local variable is closed after this one may be gone.
         let sleeper = SLEEPER.try_with(Arc::clone).unwrap_or_else(|_| new_sleeper());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::engine::{CONFIRMATION, CONTROL, DETACHED, Engine};
+use super::engine::{CONFIRMATION, CONTROL, DETACHED, Engine, RUN};
 use super::slots::State;
 use crate::completion::{CompletionQueue, Scratch};
 use crate::error::{ErrorKind, Outcome, Result, Status};
@@ -88,7 +88,13 @@ impl Engine {
 
     #[inline(never)]
     fn take_other_results(&mut self) {
-        while let Some(done) = self.pair.as_mut().and_then(|pair| pair.take_done().next()) {
+        while self.pair.as_mut().is_some_and(|pair| pair.take_success(RUN)) {
+            self.activity += 1;
+            self.run_ended();
+        }
+        while self.pair.as_ref().is_some_and(QueuePair::has_done)
+            && let Some(done) = self.pair.as_mut().and_then(|pair| pair.take_done().next())
+        {
             self.completed(done);
         }
     }
@@ -122,7 +128,10 @@ impl Engine {
                     self.arrived(header, buffer);
                 }
             }
+            // Of a run that failed, all but the last request.
+            _ if done.is_unrecorded() => {}
             CONFIRMATION => {}
+            RUN => self.run_ended_with(Some(&done)),
             CONTROL => self.protocol.completed(Request::Control),
             DETACHED => {
                 self.protocol.completed(Request::Transfer);

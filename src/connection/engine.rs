@@ -10,6 +10,7 @@ use super::lines::{Line, Lines};
 use super::lock::Later;
 use super::messages::{MOST_SPILLED, NOTHING_SENT};
 use super::posting::{Framing, any_error};
+use super::runs::Runs;
 use super::slots::Slots;
 use super::{MessagePool, Notifier, Received, Stats};
 use crate::cm::{CmEventKind, CmId};
@@ -20,11 +21,12 @@ use crate::queue::QueuePair;
 use crate::request::{Message, Write};
 use crate::support::Deadline;
 
-/// The tags of requests that have no slot: the protocol's own, messages that nobody waits for, and the reads that
-/// follow other requests on iWARP.
+/// The tags of requests that have no slot: the protocol's own, messages that nobody waits for, the reads that
+/// follow other requests on iWARP, and the last request of a run.
 pub(super) const CONTROL: u64 = u64::MAX;
 pub(super) const DETACHED: u64 = u64::MAX - 1;
 pub(super) const CONFIRMATION: u64 = u64::MAX - 2;
+pub(super) const RUN: u64 = u64::MAX - 3;
 /// How long a woken caller may hold up those behind it, at least.
 pub(super) const SUPERVISION: Duration = Duration::from_millis(100);
 
@@ -50,6 +52,8 @@ pub(crate) struct Engine {
     /// `None` once the connection is over, and the id too.
     pub(super) pair: Option<QueuePair<'static>>,
     id: Option<CmId>,
+    /// Why the queue pair still exists although the connection is over, if the adapter has refused to destroy it.
+    pub(crate) undestroyed: Option<Error>,
     /// `None` if the completion queue is shared.
     pub(super) own_queue: Option<OwnQueue>,
     pub(super) framing: Framing,
@@ -59,6 +63,7 @@ pub(crate) struct Engine {
     pub(super) spill: VecDeque<u8>,
     pub(super) stopped_reading: bool,
     pub(super) slots: Slots,
+    pub(super) runs: Runs,
     pub(super) lines: Lines,
     pub(super) later: Later,
     /// The totals. The rest is filled in when it is asked for.
@@ -91,12 +96,14 @@ impl Engine {
             inbox: VecDeque::with_capacity(message_pool.count()),
             pair: Some(pair),
             id: Some(id),
+            undestroyed: None,
             own_queue: notifier.own_queue().map(OwnQueue::new),
             framing,
             message_pool,
             spill: VecDeque::new(),
             stopped_reading: false,
             slots: Slots::default(),
+            runs: Runs::default(),
             lines: Lines::default(),
             later: Later::new(),
             activity: 0,
@@ -187,7 +194,7 @@ impl Engine {
         let Some(pair) = self.pair.take() else { return };
         // An adapter that refuses leaks the buffers that it still has, and their requests report `error`.
         let mut results = Vec::new();
-        let _ = pair.close_into(&mut results);
+        self.undestroyed = pair.close_into(&mut results).err();
         // The peer's last credits can confirm what was flushed.
         results.sort_by_key(|done| self.protocol.is_iwarp() && !done.is_receive());
         results.into_iter().for_each(|done| self.completed(done));
@@ -195,6 +202,7 @@ impl Engine {
         if let Some(id) = self.id.take() {
             let _ = id.disconnect();
         }
+        self.end_runs();
         self.protocol.ended(error);
         #[cfg(feature = "tracing")]
         self.later.report(self.protocol.over(""));

@@ -72,7 +72,10 @@ impl Timeout {
 
 /// One try of `attempt`, which polls the adapter only if it must, and reads the clock only if that does not help.
 #[inline(always)]
-fn try_hard<T>(engine: &mut Engine, mut attempt: impl FnMut(&mut Engine) -> Attempt<T>) -> Attempt<T> {
+pub(super) fn try_hard<T>(
+    engine: &mut Engine,
+    mut attempt: impl FnMut(&mut Engine) -> Attempt<T>,
+) -> Attempt<T> {
     let mut failures = 0;
     loop {
         match attempt(engine) {
@@ -87,7 +90,7 @@ fn try_hard<T>(engine: &mut Engine, mut attempt: impl FnMut(&mut Engine) -> Atte
 /// A caller's place in a line, which it gives up when it is dropped.
 pub(crate) struct Place<L: AsRef<Link>> {
     link: L,
-    line: Line,
+    pub(super) line: Line,
     ticket: Option<u64>,
 }
 
@@ -120,6 +123,14 @@ impl<L: AsRef<Link>> Place<L> {
         }
         outcome
     }
+
+    /// Gives the place up. A later poll takes a new one.
+    #[inline]
+    pub(super) fn leave(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            leave(self.link.as_ref().engine(), self.line, ticket);
+        }
+    }
 }
 
 /// Gives up a place and the lock. The waker goes last, since dropping it can drop its task.
@@ -132,9 +143,7 @@ fn leave(mut engine: Locked<'_>, line: Line, ticket: u64) {
 impl<L: AsRef<Link>> Drop for Place<L> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            leave(self.link.as_ref().engine(), self.line, ticket);
-        }
+        self.leave();
     }
 }
 

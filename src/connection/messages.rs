@@ -52,7 +52,7 @@ impl Engine {
 
     /// Turns a lack of lockable memory into a wait, while acknowledgements are to come: each gives a buffer back.
     #[inline]
-    fn wait_for_memory<T>(&self, outcome: Result<T>) -> Attempt<Result<T>> {
+    pub(super) fn wait_for_memory<T>(&self, outcome: Result<T>) -> Attempt<Result<T>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::MemoryLock && self.protocol.has_transfers() => {
                 Err(Blocked {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::engine::{CONFIRMATION, CONTROL, DETACHED};
 use crate::error::{Error, ErrorKind, Rejected, Result};
-use crate::memory::{Arena, Buffer, Frozen, FrozenRange, ProtectionDomain, ReadWrite, RemoteSlice};
+use crate::memory::{
+    Arena, ArenaRange, Buffer, Frozen, FrozenRange, ProtectionDomain, ReadWrite, RemoteSlice,
+};
 use crate::protocol::wire::{HEADER_LEN, Kind, SCRATCH_BYTES, header, read_header};
 use crate::queue::{Loan, QueuePair, QueuePairState};
 use crate::request::transport::Reliable;
@@ -94,6 +96,21 @@ impl Framing {
         }
     }
 
+    /// Whether a send or a write needs a read behind it.
+    pub(super) fn confirms(&self) -> bool {
+        matches!(self, Self::Iwarp { .. })
+    }
+
+    fn confirmation(&self) -> Option<Read<ArenaRange<'_>>> {
+        let Self::Iwarp { scratch, peer_scratch, .. } = self else { return None };
+        Some(Read::new(scratch.range(..).ok()?, *peer_scratch).tag(CONFIRMATION))
+    }
+
+    /// Posts that read by itself.
+    pub(super) fn confirm(&self, pair: &mut QueuePair<'static>) -> Result<()> {
+        self.confirmation().map_or(Ok(()), |read| Ok(pair.post(read)?))
+    }
+
     /// Posts a request other than a read, so that its completion means that it has arrived. With `loan`, binds
     /// that first.
     pub(super) fn post<R: Request<Reliable>>(
@@ -102,7 +119,7 @@ impl Framing {
         loan: Option<&Loan>,
         request: R,
     ) -> Posted<Returned<R>> {
-        let confirms = matches!(self, Self::Iwarp { .. });
+        let confirms = self.confirms();
         if loan.is_none() && !confirms {
             return post_alone(pair, request);
         }
@@ -112,12 +129,7 @@ impl Framing {
             batch.push(Bind::new(loan).tag(CONTROL)).map_err(|refused| Rejected::kept(refused.into()))?;
         }
         batch.push(request)?;
-        let confirmed = match self {
-            Self::Immediate => Ok(()),
-            Self::Iwarp { scratch, peer_scratch, .. } => scratch
-                .range(..)
-                .and_then(|sink| Ok(batch.push(Read::new(sink, *peer_scratch).tag(CONFIRMATION))?)),
-        };
+        let confirmed = self.confirmation().map_or(Ok(()), |read| Ok(batch.push(read)?));
         let posted = confirmed.and_then(|()| batch.submit());
         Ok(posted.map_err(|error| lost_if_stopped(pair, error)))
     }

@@ -24,6 +24,11 @@ impl Received {
         Some(remote)
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.buffer.truncate(len);
+    }
+
     /// The buffer, which can be changed and sent on without a copy.
     pub fn into_buffer(self) -> Buffer {
         self.buffer

@@ -60,6 +60,7 @@ impl Engine {
             requests: if self.is_over() { 0 } else { self.protocol.in_flight() },
             unread_messages: self.inbox.len(),
             waiters: self.slots.waiters()
+                + self.runs.waiters()
                 + Line::ALL.into_iter().map(|line| self.lines.len(line)).sum::<usize>(),
             loans: self.protocol.loans.len(),
             parked_bytes: self.protocol.loans.parked(),
@@ -104,8 +105,8 @@ impl Link {
             let reason = engine.obstacle(line).map_or(String::new(), |reason| format!(", since {reason}"));
             lines.push(format!("calls that wait {goal}: {}{reason}", engine.lines.len(line)));
         }
-        if engine.slots.waiters() > 0 {
-            lines.push(format!("calls that wait for their own request or loan: {}", engine.slots.waiters()));
+        if let own @ 1.. = engine.slots.waiters() + engine.runs.waiters() {
+            lines.push(format!("calls that wait for their own request or loan: {own}"));
         }
         lines.join("\n")
     }

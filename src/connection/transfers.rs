@@ -13,6 +13,8 @@ use crate::protocol::{Protocol, Request, closed};
 use crate::queue::{Done, QueuePair};
 use crate::request::{Read, Registered, Source, Write};
 
+pub(super) const UNANSWERED: &str = "the peer's adapter has not answered";
+
 impl Engine {
     /// Posts the request that `post` makes with the tag given, and returns its slot. `count` tells the protocol.
     fn start<B>(
@@ -135,7 +137,7 @@ impl Engine {
     ) -> Attempt<(Result<()>, Option<Buffer>, SharedSource)> {
         let over = self.protocol.over(operation);
         if over.is_none() && matches!(self.slots.state(slot), State::InFlight(..)) {
-            return Err(Blocked::by("the peer's adapter has not answered"));
+            return Err(Blocked::by(UNANSWERED));
         }
         let (done, shared) = match self.slots.release(slot, &mut self.later) {
             State::Finished(done, shared) => (done, shared),

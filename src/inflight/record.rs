@@ -38,7 +38,7 @@ pub(super) struct Record {
     pub(super) outcome: Outcome,
     /// Immediate data or a key, as `marks` or `operation` say.
     pub(super) word: u32,
-    /// The length that a receive's completion reported.
+    /// The length that a receive's completion reported. For any other request, [`Done::distance_from_failure`].
     pub(super) received: u32,
 }
 
@@ -217,6 +217,17 @@ impl Done {
     /// Who sent a received datagram.
     pub fn sender(&self) -> Option<&Sender> {
         self.sender.as_deref()
+    }
+
+    /// Whether it stands for a request that had neither tag nor buffer.
+    #[inline]
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.record.operation == Operation::Unrecorded
+    }
+
+    /// How many places ahead of it in the send queue a request failed, if none in between has a result. Otherwise 0.
+    pub(crate) fn distance_from_failure(&self) -> usize {
+        self.record.received as usize
     }
 
     /// The id that the request had in its queue.

@@ -2,7 +2,7 @@ use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Loan, Options, Received, SharedLoan, Stream};
+use super::{Block, Loan, Options, Reads, Received, SharedLoan, Stream, Transfer, Writes};
 use crate::connection::{Link, always};
 use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
@@ -86,7 +86,7 @@ pub(crate) use common_methods;
 #[derive(Debug)]
 pub struct Connection {
     link: Arc<Link>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Connection {
@@ -188,6 +188,24 @@ impl Connection {
     /// Those of [`write`](Self::write).
     pub fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
         self.link.block(self.timeout, |timeout| self.link.read_while(always, timeout, buffer, source))
+    }
+
+    /// Writes each source of `blocks` to the start of its target, which must be at least as long.
+    #[inline]
+    pub fn write_many<S: Block<Writes>>(
+        &self,
+        blocks: impl IntoIterator<Item = (S, RemoteSlice)>,
+    ) -> Transfer<'_, Writes> {
+        Transfer::new(self).and(blocks)
+    }
+
+    /// Reads all of each remote slice of `blocks` into its sink.
+    #[inline]
+    pub fn read_many<S: Block<Reads>>(
+        &self,
+        blocks: impl IntoIterator<Item = (S, RemoteSlice)>,
+    ) -> Transfer<'_, Reads> {
+        Transfer::new(self).and(blocks)
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, which finds them in the

@@ -1,16 +1,16 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::setup::{or_unspecified, version};
 use super::wire::Version;
-use super::{Connection, Options};
+use super::{Connection, Options, SharedDomains};
 use crate::cm::{self, CmId, ConnectRequest};
 use crate::device::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{DomainCore, ProtectionDomain};
-use crate::support::{Deadline, lock};
+use crate::memory::ProtectionDomain;
+use crate::support::Deadline;
 
 /// Takes connections on an address. Its descriptor is readable while a request may be waiting.
 #[derive(Debug)]
@@ -41,7 +41,12 @@ impl Listener {
         options.check()?;
         options.greeting(Version::Immediate, &options.private_data, cm::MAX_ACCEPT_DATA)?;
         let id = CmId::listening_except_on_loopback(address, |id| options.configure(id))?;
-        Ok(Self { id, options: options.clone(), timeout: Duration::MAX, domains: Arc::default() })
+        Ok(Self {
+            id,
+            options: options.clone(),
+            timeout: Duration::MAX,
+            domains: options.domains.clone().unwrap_or_default(),
+        })
     }
 
     /// The address that it listens on.
@@ -73,7 +78,7 @@ impl Listener {
     /// [`InvalidInput`](ErrorKind::InvalidInput) without [`Options::share_domain`] or [`Options::domain`], and
     /// those of [`context`](Self::context): on `0.0.0.0` or `[::]`, use [`Incoming::domain`].
     pub fn domain(&self) -> Result<Arc<ProtectionDomain<'static>>> {
-        self.domains.get(&self.options, &self.id)
+        shared_domain(&self.domains, &self.options, &self.id)
     }
 
     /// Limits how long [`accept`](Self::accept) and [`next_request`](Self::next_request) wait. At
@@ -184,7 +189,7 @@ impl Incoming {
     /// [`InvalidInput`](ErrorKind::InvalidInput) without [`Options::share_domain`] or [`Options::domain`], and
     /// those of [`ProtectionDomain::new`].
     pub fn domain(&self) -> Result<Arc<ProtectionDomain<'static>>> {
-        self.domains.get(&self.options, self.request.id())
+        shared_domain(&self.domains, &self.options, self.request.id())
     }
 
     /// The options that the connection will get: at first, the listener's.
@@ -236,42 +241,16 @@ impl Incoming {
     }
 }
 
-/// A listener's domain for each device. It keeps none of them alive.
-#[derive(Debug, Default)]
-struct SharedDomains(Mutex<Vec<SharedDomain>>);
-
-#[derive(Debug)]
-struct SharedDomain {
-    /// What the program was given last.
-    handle: Weak<ProtectionDomain<'static>>,
-    /// Pools and buffers keep this alive without the handle.
-    core: Weak<DomainCore>,
-}
-
-impl SharedDomains {
-    /// The domain that `options` give the connections on the device of `id`.
-    fn get(&self, options: &Options, id: &CmId) -> Result<Arc<ProtectionDomain<'static>>> {
-        if let Some(domain) = &options.domain {
-            return Ok(Arc::clone(domain));
-        }
-        if !options.share_domain {
-            return Err(Error::invalid("get the listener's domain", "each of its connections has its own")
-                .with_help("bind with `Options::share_domain`, or ask the connection for its `domain`"));
-        }
-        // All ids on one device give the same context.
-        let (context, mut domains) = (id.context()?, lock(&self.0));
-        domains.retain(|known| known.core.strong_count() > 0);
-        for known in domains.iter_mut() {
-            if let Some(core) = known.core.upgrade().filter(|core| Arc::ptr_eq(core.context(), &context.core))
-            {
-                let domain =
-                    known.handle.upgrade().unwrap_or_else(|| Arc::new(ProtectionDomain::from_core(core)));
-                known.handle = Arc::downgrade(&domain);
-                return Ok(domain);
-            }
-        }
-        let domain = Arc::new(ProtectionDomain::new(context)?);
-        domains.push(SharedDomain { handle: Arc::downgrade(&domain), core: Arc::downgrade(&domain.core) });
-        Ok(domain)
+/// The domain that a listener's `options` give the connections on the device of `id`.
+fn shared_domain(
+    domains: &SharedDomains,
+    options: &Options,
+    id: &CmId,
+) -> Result<Arc<ProtectionDomain<'static>>> {
+    match &options.domain {
+        Some(domain) => Ok(Arc::clone(domain)),
+        None if options.share_domain => domains.get(id),
+        None => Err(Error::invalid("get the listener's domain", "each of its connections has its own")
+            .with_help("bind with `Options::share_domain`, or ask the connection for its `domain`")),
     }
 }

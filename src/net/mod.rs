@@ -40,17 +40,22 @@
 #![forbid(unsafe_code)]
 
 mod connection;
+mod domains;
 mod listener;
 mod options;
 mod setup;
 mod stream;
+mod transfer;
 
 pub use connection::Connection;
 #[cfg(feature = "tokio")]
 pub(crate) use connection::common_methods;
+pub(crate) use domains::SharedDomains;
 pub use listener::{Incoming, Listener};
 pub use options::Options;
 pub use stream::Stream;
+pub use transfer::Transfer;
 
-pub use crate::connection::{Loan, Received, SharedLoan, Stats};
+pub use crate::connection::{Loan, Received, SharedLoan, Stats, Transferred};
 use crate::protocol::wire;
+pub use crate::request::blocks::{Block, Direction, Reads, Writes};

@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::SharedDomains;
 use super::wire::{Announcement, MOST_DEPTH, MOST_MESSAGE};
 use crate::completion::CompletionQueue;
 use crate::error::{Error, Result, one_to};
@@ -36,6 +37,8 @@ pub struct Options {
     pub(super) announcement: Announcement,
     pub(super) domain: Option<Arc<ProtectionDomain<'static>>>,
     pub(super) share_domain: bool,
+    /// For `rails`: where either end finds its domain, without `domain`.
+    pub(super) domains: Option<Arc<SharedDomains>>,
     pub(super) completion_queue: Option<Arc<CompletionQueue<'static>>>,
 }
 
@@ -63,6 +66,7 @@ impl Default for Options {
             announcement: Announcement::default(),
             domain: None,
             share_domain: false,
+            domains: None,
             completion_queue: None,
         }
     }
@@ -79,7 +83,8 @@ impl Options {
         message_size: usize;
         /// How many messages the peer may send ahead of this end's reading, at most 16,384. The default is 16.
         receive_depth: usize;
-        /// How many sends, writes and reads can be in flight, at most 16,384. The default is 64.
+        /// How many sends, writes and reads can be in flight, at most 16,384. The default is 64. The blocks of a
+        /// [`Transfer`](super::Transfer) also use what rounding the queues up to a power of two leaves: 38 more by default.
         send_depth: usize;
         /// How long a blocking call waits for a live peer. The default is 60 s; `Duration::MAX` never ends.
         timeout: Duration;
@@ -145,6 +150,28 @@ impl Options {
         let most = crate::cm::MAX_CONNECT_DATA - super::wire::GREETING_LEN - announcement.len();
         crate::error::at_most(OPERATION, "the private data's length", self.private_data.len(), most)?;
         Ok(Self { announcement, ..self })
+    }
+
+    /// Has the connection use `domains`, and take frames that are `extra` bytes longer than a message, or have `least`.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn for_rails(self, domains: &Arc<SharedDomains>, extra: usize, least: usize) -> Result<Self> {
+        self.check()?;
+        let own = [
+            (self.plain, "plain", "rails need the handshake"),
+            (self.source.is_some(), "source", "give each rail its own, with `rails::Options::sources`"),
+            (
+                self.domain.is_some(),
+                "domain",
+                "rails that have the same `rails::Options` share their domains",
+            ),
+            (self.completion_queue.is_some(), "completion_queue", "one cannot serve several adapters"),
+            (!self.private_data.is_empty(), "private_data", "send a first message instead"),
+        ];
+        if let Some((_, name, help)) = own.into_iter().find(|(is_set, ..)| *is_set) {
+            return Err(Error::invalid("set up rails", format!("they cannot have `{name}`")).with_help(help));
+        }
+        let message_size = (self.message_size + extra).clamp(least, MOST_MESSAGE);
+        Ok(Self { message_size, domains: Some(Arc::clone(domains)), ..self })
     }
 
     #[cfg(feature = "tokio")]

@@ -19,6 +19,8 @@ use crate::support::Deadline;
 
 /// Buffers beyond the posted ones, for the messages that the program is working on.
 const SPARE: usize = 4;
+/// With more, a block would hardly cost less.
+const MOST_RUN_SLOTS: usize = 64;
 
 /// What a connection has besides its queue pair and its id.
 struct Parts {
@@ -26,6 +28,7 @@ struct Parts {
     notifier: Notifier,
     framing: Framing,
     send_depth: usize,
+    run_slots: usize,
     message_pool: MessagePool,
 }
 
@@ -70,9 +73,10 @@ impl Options {
 
     /// Makes the queue pair for `id`, with its receives posted.
     fn prepare(&self, id: &CmId) -> Result<(QueuePair<'static, Reliable, Unconnected>, Parts)> {
-        let domain = match &self.domain {
-            Some(domain) => Arc::clone(domain),
-            None => Arc::new(ProtectionDomain::new(id.context()?)?),
+        let domain = match (&self.domain, &self.domains) {
+            (Some(domain), _) => Arc::clone(domain),
+            (None, Some(domains)) => domains.get(id)?,
+            (None, None) => Arc::new(ProtectionDomain::new(id.context()?)?),
         };
         let (quirks, limits) = (&domain.context().core.quirks, domain.context().capabilities());
         let iwarp = quirks.iwarp;
@@ -90,6 +94,13 @@ impl Options {
             }
             false => (Framing::Immediate, 0, 1, send_depth + RESERVED),
         };
+        // Adapters round both queues up to a power of two, counting one entry of their own. Runs get what that leaves.
+        let slack = |entries: usize| (entries + 1).next_power_of_two() - (entries + 1);
+        let run_slots = match iwarp || self.completion_queue.is_some() {
+            true => 0,
+            false => slack(sends).min(slack(sends + receives + 1)).min(MOST_RUN_SLOTS),
+        };
+        let sends = sends + run_slots;
         let (queue, channel) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),
             None => {
@@ -123,7 +134,7 @@ impl Options {
             Some(channel) => Notifier::Own { channel, queue },
             None => Notifier::shared(&queue, pair.number())?,
         };
-        Ok((pair, Parts { domain, notifier, framing, send_depth, message_pool }))
+        Ok((pair, Parts { domain, notifier, framing, send_depth, run_slots, message_pool }))
     }
 
     fn assemble(
@@ -140,6 +151,7 @@ impl Options {
             message_size: self.message_size,
             receive_depth: self.receive_depth,
             send_depth: parts.send_depth,
+            run_slots: parts.run_slots,
             max_parked: self.max_parked,
             connect_timeout: self.connect_timeout,
             keepalive: self.keepalive,

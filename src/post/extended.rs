@@ -8,6 +8,7 @@ use std::ptr;
 use super::entry::{Entry, describe, segments};
 use super::failure::Failure;
 use crate::device::Features;
+use crate::request::blocks::Piece;
 use crate::request::{Data, ListedWrite, WorkRequest};
 use crate::sys;
 
@@ -29,6 +30,12 @@ impl Kinds {
         Self(1 << work.opcode | segments | if D::INLINE { Self::INLINE } else { 0 })
     }
 
+    /// That of a request with one registered segment.
+    #[inline(always)]
+    pub(super) fn plain(opcode: u32) -> Self {
+        Self(1 << opcode)
+    }
+
     #[inline(always)]
     pub(super) fn insert(&mut self, other: Self) {
         self.0 |= other.0;
@@ -39,7 +46,7 @@ impl Kinds {
 /// Unless `kinds` is empty, `pair` is a live queue pair that has the entry points for each of them, and for
 /// a write if it is connected. If it is empty, `pair` is null.
 #[derive(Clone, Copy)]
-pub(super) struct Extended {
+pub(crate) struct Extended {
     pair: *mut sys::ibv_qp_ex,
     kinds: Kinds,
 }
@@ -134,6 +141,39 @@ impl Extended {
             for (id, write) in (first..).zip(writes) {
                 self.issue_write(id, &write.request, &write.segment);
             }
+            self.ring_doorbell()
+        }
+    }
+
+    /// Posts `pieces` as writes or as reads, with the ids from `first` on. All have the first of `flags` but the last.
+    ///
+    /// # Safety
+    /// It [takes](Self::takes) `opcode`, and the queue has room. The functions for the keys cannot panic. There is at least
+    /// one piece, and each is within the limits and has memory that stays valid until it is over.
+    #[inline(never)]
+    pub(crate) unsafe fn post_run(
+        self,
+        first: u64,
+        opcode: u32,
+        flags: [u32; 2],
+        pieces: &[Piece],
+        mut local_key: impl FnMut(&Piece) -> u32,
+        remote_key: impl Fn(u32) -> u32,
+    ) -> Result<(), Failure> {
+        let pair = self.pair;
+        // SAFETY: by the invariants and the caller's promise.
+        unsafe {
+            let begin =
+                if opcode == sys::IBV_WR_RDMA_READ { (*pair).wr_rdma_read } else { (*pair).wr_rdma_write };
+            let mut issue = |id, flags, piece: &Piece| {
+                ((*pair).wr_id, (*pair).wr_flags) = (id, flags);
+                begin.unwrap_unchecked()(pair, remote_key(piece.remote_key), piece.remote);
+                (*pair).wr_set_sge.unwrap_unchecked()(pair, local_key(piece), piece.local, piece.len);
+            };
+            let (last, others) = pieces.split_last().unwrap_unchecked();
+            self.start();
+            (first..).zip(others).for_each(|(id, piece)| issue(id, flags[0], piece));
+            issue(first + others.len() as u64, flags[1], last);
             self.ring_doorbell()
         }
     }

@@ -151,6 +151,12 @@ impl Poster {
         }
     }
 
+    /// The extended path, if it takes requests with `opcode` and one registered segment.
+    #[inline(always)]
+    pub(crate) fn extended_for(&mut self, opcode: u32) -> Option<&mut Extended> {
+        Some(&mut self.extended).filter(|extended| extended.takes(Kinds::plain(opcode)))
+    }
+
     /// Starts a batch.
     #[inline(always)]
     pub(crate) fn chain(&mut self) -> Chain<'_> {

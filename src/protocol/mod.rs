@@ -43,6 +43,8 @@ pub(crate) struct Settings {
     pub(crate) message_size: usize,
     pub(crate) receive_depth: usize,
     pub(crate) send_depth: usize,
+    /// Further slots of the send queue, which only the runs of a transfer use.
+    pub(crate) run_slots: usize,
     pub(crate) max_parked: usize,
     pub(crate) connect_timeout: Duration,
     pub(crate) keepalive: Duration,

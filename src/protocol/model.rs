@@ -171,6 +171,7 @@ impl Model {
                 message_size: 1,
                 receive_depth: depths[us],
                 send_depth: [1, 2, 5, 40][random.usize(..4)],
+                run_slots: 0,
                 max_parked: random.usize(..4 * LOAN_LEN),
                 connect_timeout: Duration::from_secs(10),
                 keepalive: Duration::from_secs(5),

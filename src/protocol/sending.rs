@@ -44,6 +44,9 @@ pub(super) struct Flight {
     /// How many are the program's, and how many of those are reads.
     pub(super) transfers: usize,
     reads: usize,
+    /// How many of the program's are of runs, and how many of those are in [`Settings::run_slots`].
+    in_runs: usize,
+    in_run_slots: usize,
     /// The longest since none was in flight.
     longest: usize,
     /// Whether the last one was a read, and how many of that sort were posted in a row.
@@ -66,7 +69,7 @@ impl Protocol {
         match self.phase {
             _ if self.refuses(work) => None,
             Phase::Starting(_) => Some("the peer has not finished connecting"),
-            Phase::Open if self.in_flight() < depth => self
+            Phase::Open if self.occupied() < depth => self
                 .shortage(work)
                 .or((!has_turn()).then_some("this adapter's reads and other requests take turns")),
             _ => Some("earlier requests have not completed"),
@@ -115,7 +118,7 @@ impl Protocol {
 
     /// The invalidation, end or credits that the protocol has room for, and would post next.
     fn owed(&self) -> Option<Action> {
-        let room = (self.settings.send_depth + RESERVED).saturating_sub(self.in_flight());
+        let room = (self.settings.send_depth + RESERVED).saturating_sub(self.occupied());
         match self.loans.next_to_end() {
             // The last slots are for credits and the end.
             Some(number) if room > 2 => Some(Action::Invalidate(number)),
@@ -159,12 +162,38 @@ impl Protocol {
     /// A request of `len` bytes, other than a message, was posted.
     #[inline]
     pub(crate) fn posted(&mut self, request: Request, len: usize) {
+        self.add(request, 1, len);
+    }
+
+    /// How many requests the next run of a transfer may have, once nothing is in its way. With half the slots, one run is
+    /// posted while another moves.
+    #[inline]
+    pub(crate) fn run_length(&self) -> usize {
+        let Settings { send_depth, run_slots, .. } = self.settings;
+        let room = send_depth.saturating_sub(self.occupied()) + run_slots - self.flight.in_run_slots;
+        room.min((send_depth + run_slots) / 2).max(1)
+    }
+
+    /// `count` requests with `len` bytes in all were posted, and will complete together.
+    #[inline]
+    pub(crate) fn posted_run(&mut self, request: Request, count: usize, len: usize) {
+        self.add(request, count, len);
+        self.set_in_runs(self.flight.in_runs + count);
+    }
+
+    #[inline]
+    fn set_in_runs(&mut self, count: usize) {
+        (self.flight.in_runs, self.flight.in_run_slots) = (count, count.min(self.settings.run_slots));
+    }
+
+    #[inline]
+    fn add(&mut self, request: Request, count: usize, len: usize) {
         let (flight, is_read) = (&mut self.flight, request == Request::Read);
         flight.longest = if flight.posted == flight.completed { len } else { flight.longest.max(len) };
-        flight.posted += 1;
-        flight.transfers += usize::from(request != Request::Control);
-        flight.reads += usize::from(is_read);
-        flight.run = if flight.reading == is_read { flight.run + 1 } else { 1 };
+        flight.posted += count as u64;
+        flight.transfers += count * usize::from(request != Request::Control);
+        flight.reads += count * usize::from(is_read);
+        flight.run = count as u64 + if flight.reading == is_read { flight.run } else { 0 };
         (flight.reading, flight.probe_due) = (is_read, false);
     }
 
@@ -195,10 +224,22 @@ impl Protocol {
     /// The oldest request has ended, well or badly.
     #[inline]
     pub(crate) fn completed(&mut self, request: Request) {
+        self.remove(request, 1);
+    }
+
+    /// The same for the oldest run, of `count` requests.
+    #[inline]
+    pub(crate) fn completed_run(&mut self, request: Request, count: usize) {
+        self.remove(request, count);
+        self.set_in_runs(self.flight.in_runs - count);
+    }
+
+    #[inline]
+    fn remove(&mut self, request: Request, count: usize) {
         let flight = &mut self.flight;
-        flight.completed += 1;
-        flight.transfers -= usize::from(request != Request::Control);
-        flight.reads -= usize::from(request == Request::Read);
+        flight.completed += count as u64;
+        flight.transfers -= count * usize::from(request != Request::Control);
+        flight.reads -= count * usize::from(request == Request::Read);
         (flight.silent_since, self.nudge) = (None, None);
     }
 
@@ -215,7 +256,7 @@ impl Protocol {
     /// Probes behind the requests in flight, if that leaves room for the end, and tells whether it does.
     pub(super) fn probe_behind(&mut self) -> bool {
         self.flight.probe_due =
-            self.flight.reads == 0 && self.in_flight() + 1 < self.settings.send_depth + RESERVED;
+            self.flight.reads == 0 && self.occupied() + 1 < self.settings.send_depth + RESERVED;
         self.flight.probe_due
     }
 
@@ -285,6 +326,12 @@ impl Protocol {
 
     pub(crate) fn in_flight(&self) -> usize {
         (self.flight.posted - self.flight.completed) as usize
+    }
+
+    /// How many of the slots that any request may use are taken.
+    #[inline]
+    fn occupied(&self) -> usize {
+        self.in_flight() - self.flight.in_run_slots
     }
 
     /// Whether any request of the program's is in flight.

@@ -10,6 +10,7 @@
 //! | open a buffer to one peer for a while | [`Loan`] |
 
 mod batch;
+mod blocks;
 mod builder;
 mod connect;
 mod core;
@@ -35,6 +36,7 @@ mod teardown;
 mod through_cm;
 
 pub use batch::Batch;
+pub(crate) use blocks::Run;
 pub use builder::QueuePairBuilder;
 pub(crate) use connect::timeout_code;
 pub use endpoint::Endpoint;

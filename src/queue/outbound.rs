@@ -170,7 +170,7 @@ impl Outbound {
 
     /// Withdraws the request that was not posted, and passes on the reason.
     #[cold]
-    fn withdraw(&mut self, error: Error) -> Error {
+    pub(super) fn withdraw(&mut self, error: Error) -> Error {
         let id = self.ring.next_id();
         // SAFETY: by the invariant the ring knows all that was posted, and ids are not used twice.
         unsafe { self.core.teardown.withdraw_from_loans(id..id + 1) };
@@ -184,7 +184,7 @@ impl Outbound {
     }
 
     #[cold]
-    fn poison(&mut self, code: i32) -> Error {
+    pub(super) fn poison(&mut self, code: i32) -> Error {
         self.core.uncertain_post(&mut self.ring, code)
     }
 }

@@ -145,7 +145,13 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
         self.send.inner.ring.take_message(tag).map(|(buffer, _)| buffer)
     }
 
-    /// The same for a message in a receive without a tag, with its immediate data.
+    /// As `take_sent`, for a request without a buffer.
+    #[inline(always)]
+    pub(crate) fn take_success(&mut self, tag: u64) -> bool {
+        self.send.inner.ring.take_success(tag)
+    }
+
+    /// As `take_sent`, for a message in a receive without a tag, with its immediate data.
     #[inline(always)]
     pub(crate) fn take_received(&mut self) -> Option<(Buffer, Option<u32>)> {
         self.receive.inner.ring.take_message(0)

@@ -87,6 +87,10 @@ pub trait Data: Sized {
     fn set_key(&mut self, _index: usize, _key: u32) {}
 }
 
+/// A segment that skips admission, because its poster has checked it and holds its memory.
+#[derive(Clone, Copy)]
+pub(crate) struct HeldSegment(pub(crate) crate::sys::ibv_sge);
+
 impl Source for Buffer {}
 impl Registered for Buffer {}
 impl Sink for Buffer {}
@@ -204,6 +208,7 @@ borrowed! {
     [const N: usize] &[u8; N], inline true, 1, |bytes| inline(bytes);
     [] &Vec<u8>, inline true, 1, |bytes| inline(bytes);
     [] (), inline false, 0, |_nothing| inline(&[]);
+    [] HeldSegment, inline false, 1, |it| (it.0.addr, it.0.length as usize, it.0.lkey, Holder::Inline);
 }
 
 impl Registered for &Frozen {}

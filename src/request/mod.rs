@@ -11,6 +11,7 @@
 //! | open or end a [`Loan`](crate::Loan) | [`Bind`], [`Invalidate`] | |
 
 mod address;
+pub(crate) mod blocks;
 mod data;
 mod list;
 mod receive;
@@ -19,7 +20,7 @@ pub(crate) mod transport;
 mod work;
 
 pub use address::AddressHandle;
-pub(crate) use data::{Data, Holder, Segment};
+pub(crate) use data::{Data, HeldSegment, Holder, Segment};
 pub use data::{Registered, Sink, Source};
 pub(crate) use list::ListedWrite;
 pub use list::WriteList;

@@ -1,7 +1,6 @@
 //! The client, which keeps a session open for as long as there are calls.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Weak};
@@ -20,11 +19,7 @@ use crate::host::printable;
 use crate::memory::ProtectionDomain;
 use crate::net::Options;
 use crate::support::lock;
-use crate::tokio::{Connection, lookup};
-
-/// The pause after the first try to connect again. Each later one is twice as long, up to the second.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::tokio::{Backoff, Connection, lookup};
 
 /// Calls one server. Clones are the same client, and any number of tasks can use it at once.
 ///
@@ -122,18 +117,15 @@ impl Client {
 
 /// It is a task of its own, so that it gets on even if every call gives up sooner than connecting takes.
 async fn reconnect(client: Weak<Shared>, dialer: Dialer, sender: watch::Sender<Option<Result<Session>>>) {
-    let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let (start, mut backoff) = (Instant::now(), Backoff::new());
     let left = || dialer.options.connect_timeout.saturating_sub(start.elapsed());
     let outcome = loop {
         // A last try with no time at all would hide why the others failed.
-        let outcome = dialer.dial(left().max(LONGEST_PAUSE)).await;
+        let outcome = dialer.dial(left().max(Backoff::LONGEST)).await;
         if outcome.is_ok() || left().is_zero() || client.strong_count() == 0 {
             break outcome;
         }
-        // Clients that lost the same server come back at different times.
-        let share = 0.5 + f64::from(RandomState::new().hash_one(()) as u8) / 512.0;
-        sleep(pause.mul_f64(share).min(left())).await;
-        pause = (2 * pause).min(LONGEST_PAUSE);
+        sleep(backoff.pause().min(left())).await;
     };
     if let (Ok(session), Some(client)) = (&outcome, client.upgrade()) {
         *lock(&client.current) = Current::Session(session.clone());

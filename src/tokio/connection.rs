@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::net::ToSocketAddrs;
 use tokio::sync::oneshot;
 
-use super::{Stream, driver, lookup};
+use super::{Stream, Transfer, driver, lookup};
 use crate::backend::Backend;
 use crate::connection::{Engine, Line, Link, Timeout, always};
 use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::memory::{Access, Buffer, FrozenRange, RemoteSlice};
-use crate::net::{self, Loan, Options, Received, SharedLoan, common_methods};
+use crate::net::{self, Block, Loan, Options, Reads, Received, SharedLoan, Writes, common_methods};
 
 /// A reliable connection to one peer: the async [`net::Connection`], whose methods of the same names
 /// say more.
@@ -124,6 +124,24 @@ impl Connection {
     /// Those of [`write`](Self::write).
     pub async fn read(&self, buffer: Buffer, source: RemoteSlice) -> Result<Buffer, Rejected<Buffer>> {
         self.link.read_while(always, Timeout::NONE, buffer, source).await
+    }
+
+    /// Writes each source of `blocks` to the start of its target, which must be at least as long.
+    #[inline]
+    pub fn write_many<S: Block<Writes>>(
+        &self,
+        blocks: impl IntoIterator<Item = (S, RemoteSlice)>,
+    ) -> Transfer<Writes> {
+        Transfer::new(self).and(blocks)
+    }
+
+    /// Reads all of each remote slice of `blocks` into its sink.
+    #[inline]
+    pub fn read_many<S: Block<Reads>>(
+        &self,
+        blocks: impl IntoIterator<Item = (S, RemoteSlice)>,
+    ) -> Transfer<Reads> {
+        Transfer::new(self).and(blocks)
     }
 
     /// Lends the `len` bytes of `buffer` to the peer, with `message`.

@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `receive`, `accept` | nothing is taken, so nothing is lost |
 //! | `send`, `write`, `read` | it is posted whole or not at all; the buffer is dropped, and so returns to its pool, once the adapter is done |
+//! | a [`Transfer`] | no more is posted; its buffers are dropped once the adapter is done with all of them |
 //! | `send_bytes`, `settle`, `lend`, `lend_shared` | nothing was sent |
 //! | `reclaim`, `reclaim_shared`, or the loan | the loan is parked until the peer settles it or the connection ends |
 //!
@@ -34,14 +35,18 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod backoff;
 mod connection;
 mod driver;
 mod listener;
 mod stream;
+mod transfer;
 
+pub(crate) use backoff::Backoff;
 pub use connection::Connection;
 pub use listener::Listener;
 pub use stream::Stream;
+pub use transfer::Transfer;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, RawFd};

@@ -54,6 +54,20 @@ macro_rules! allocates_nothing {
 }
 
 #[test]
+fn a_transfer_allocates_nothing_for_a_block() {
+    let (client, server) = pair(&options());
+    let (source, target) =
+        (holding(&client, &[0; 64]).freeze(), holding(&server, &[0; 64]).expose(ReadWrite).unwrap());
+    let [_warming, few, many] = [100, 10, 1000].map(|blocks| {
+        let before = ALLOCATIONS.get();
+        client.write_many((0..blocks).map(|_| (&source, target.remote()))).wait().unwrap();
+        ALLOCATIONS.get() - before
+    });
+    // One for each run would make 20 more.
+    assert!(few <= 12 && many <= 12, "{few} and {many} allocations");
+}
+
+#[test]
 fn blocking_requests_allocate_nothing() {
     let (client, server) = pair(&options());
     let exposed = holding(&client, &[0; 64]).expose(ReadWrite).unwrap();

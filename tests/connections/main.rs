@@ -10,6 +10,7 @@ mod allocations;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod bad_peers;
+mod blocks;
 #[cfg(feature = "tokio")]
 mod calls;
 #[cfg(feature = "tokio")]

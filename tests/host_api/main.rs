@@ -10,6 +10,8 @@
 #[rustfmt::skip]
 mod asynchronous;
 #[rustfmt::skip]
+mod blocks;
+#[rustfmt::skip]
 mod calls;
 #[rustfmt::skip]
 mod completion;

@@ -1,6 +1,7 @@
 //! The module `sim`, as a user's tests use it. `verbs` and `connections` show that operations work on it.
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod calls;
 #[allow(dead_code, reason = "each test binary uses a part")]
 #[path = "../common/checks.rs"]
@@ -15,6 +16,7 @@ mod links;
 mod listeners;
 mod manual;
 mod profiles;
+mod rails;
 
 use std::sync::Arc;
 use std::thread;

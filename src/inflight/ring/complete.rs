@@ -135,6 +135,13 @@ impl Ring {
                 _ => {}
             }
         }
+        if self.failure.is_none()
+            && first == Some(status)
+            && let Some((next, _)) = self.records.iter_mut().find(|(record, _)| record.id >= id)
+            && next.operation != Operation::Receive
+        {
+            next.received = (next.id - id) as u32;
+        }
         (self.failure, self.only_successes) = (Some(own), false);
     }
 

@@ -59,6 +59,15 @@ impl Ring {
         Some((record.buffer?, record.marks.contains(Marks::IMMEDIATE).then_some(record.word)))
     }
 
+    /// Takes the oldest result if it has this tag, succeeded, and has no buffer.
+    #[inline(always)]
+    pub(crate) fn take_success(&mut self, tag: u64) -> bool {
+        let retired = self.retired;
+        let is_wanted =
+            |it: &Record| it.id < retired && it.tag == tag && it.outcome.is_done() && it.buffer.is_none();
+        self.records.pop_if(is_wanted).is_some()
+    }
+
     /// Whether [`take_done`](Self::take_done) has anything.
     #[inline(always)]
     pub(crate) fn has_done(&self) -> bool {

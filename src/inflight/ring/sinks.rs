@@ -12,6 +12,11 @@ impl Holds<'_> {
     pub(crate) fn sink_key(self, key: SinkKey) {
         // Any with this id or a later one are of a batch that was forgotten, whose buffers have leaked.
         self.ring.end_sink_keys_from(self.id);
+        self.further_sink_key(key);
+    }
+
+    /// Holds one more. All the keys of a run have the id of its record, which fails if any of them cannot be ended.
+    pub(crate) fn further_sink_key(self, key: SinkKey) {
         self.ring.sink_keys.push_back((self.id, key));
         self.ring.clean_up_at = self.ring.clean_up_at.min(self.id);
     }

@@ -1,6 +1,8 @@
 //! What needs the guest's kernel: peers in other processes, pinned memory, and devices that go away.
 
 mod deaths;
+#[cfg(feature = "tokio")]
+mod failover;
 mod links;
 mod not_iwarp;
 mod other_programs;
