@@ -46,9 +46,7 @@ async fn start_replica(address: SocketAddr, disk: &Disk) -> Result<(SocketAddr, 
 async fn start_primary(address: SocketAddr, replicas: [SocketAddr; 2]) -> Result<SocketAddr, Failure> {
     let (listener, pool) = listen(address).await?;
     // The replicas' connections are in the listener's domain too, so one buffer serves all three.
-    // They leave from its address, since a route could lead through another adapter.
-    let address = listener.local_addr();
-    let options = Options::new().domain(listener.domain()?).source((address.ip(), 0).into());
+    let (address, options) = (listener.local_addr(), Options::new().domain(listener.domain()?));
     let [left, right] = replicas.map(|replica| Client::connect_with(replica, &options));
     let replicas = tokio::try_join!(left, right)?;
     let replicate = move |request: Request| {

@@ -34,6 +34,11 @@ impl CmId {
         Ok(self.device("set up a connection")?.iwarp)
     }
 
+    /// Whether it has a device, and that is `other`.
+    pub(crate) fn leaves_from(&self, other: &Device) -> bool {
+        self.device("").is_ok_and(|own| self.is_on(&own, other))
+    }
+
     pub(super) fn device(&self, operation: &'static str) -> Result<IdDevice> {
         // SAFETY: `locked` gives a live id, which keeps librdmacm's context and its device open.
         let device = self.locked(|id| unsafe {

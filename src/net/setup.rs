@@ -194,12 +194,29 @@ impl Options {
         cm::lookup(address, |address| cm::with_free_port(port, || self.dial_once(address, deadline)))
     }
 
-    fn dial_once(&self, address: SocketAddr, deadline: Deadline) -> Result<Link> {
-        let operation = || format!("connect to {address}");
+    fn resolve(&self, source: Option<SocketAddr>, address: SocketAddr, deadline: Deadline) -> Result<CmId> {
         let mut id = CmId::standalone_for(address)?;
         self.configure(&mut id)?;
-        self.source.iter().try_for_each(|&source| id.bind(source))?;
-        id.resolve(address, deadline.left())?;
+        source.into_iter().try_for_each(|source| id.bind(source))?;
+        id.resolve(address, deadline.left()).map(|()| id)
+    }
+
+    fn dial_once(&self, address: SocketAddr, deadline: Deadline) -> Result<Link> {
+        let operation = || format!("connect to {address}");
+        let mut id = self.resolve(self.source, address, deadline)?;
+        // The route to an address of this host may lead through another adapter than the one that has it, and the domain.
+        if let Some(device) = self.domain.as_ref().map(|domain| domain.context().device())
+            && self.source.is_none()
+            && !id.leaves_from(device)
+        {
+            let mut source = address;
+            source.set_port(0);
+            id = self
+                .resolve(Some(source), address, deadline)
+                .ok()
+                .filter(|id| id.leaves_from(device))
+                .unwrap_or(id);
+        }
         let (version, (pair, parts)) = (version(&id)?, self.prepare(&id)?);
         let greeting =
             self.greeting_with(parts.framing.scratch(), version, &self.private_data, cm::MAX_CONNECT_DATA)?;
