@@ -29,7 +29,10 @@ fn options_from_the_wrong_place_name_the_option_that_mends_them() {
     let failure = |options: Options| Connection::connect_with(listener.local_addr(), &options).unwrap_err();
     let queue = CompletionQueue::new(Arc::new(two.a.open().unwrap()), 256).unwrap();
     helps(&failure(Options::new().completion_queue(Arc::new(queue))), "`Options::domain`");
-    helps(&failure(Options::new().domain(domain(&two.b))), "one domain for each device");
+    helps(
+        &failure(Options::new().domain(domain(&two.fabric.add(Adapter::connectx())))),
+        "one domain for each device",
+    );
     let elsewhere = Two::connectx();
     helps(&failure(Options::new().source((elsewhere.a.address(), 0).into())), "`Node::enter`");
 }
