@@ -152,6 +152,9 @@ impl CmId {
 
     /// Sends its events, unread ones too, to another channel from now on.
     ///
+    /// A listener's unread requests are the exception. Linux leaves their ids behind, so they are refused, and their peers
+    /// have to connect again. Move a listener before it [listens](Self::listen).
+    ///
     /// C: [`rdma_migrate_id`](https://github.com/linux-rdma/rdma-core/blob/master/librdmacm/man/rdma_migrate_id.3).
     ///
     /// # Errors

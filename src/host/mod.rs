@@ -5,14 +5,14 @@
 //! reads only what it needs, as it is at that moment.
 //!
 //! ```
-//! use safe_rdma::host::{Bytes, Host};
+//! use safe_rdma::host::Host;
 //!
 //! let host = Host::current();
 //! for finding in host.findings() {
 //!     println!("{} [{}] {finding}", finding.severity, finding.code);
 //! }
 //! if let Some(bytes) = host.process().memlock().available() {
-//!     println!("{} can still be pinned", Bytes(bytes));
+//!     println!("{bytes} bytes can still be pinned");
 //! }
 //! ```
 #![forbid(unsafe_code)]

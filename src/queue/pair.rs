@@ -268,7 +268,9 @@ impl<'pd, T: Transport, S: State> QueuePair<'pd, T, S> {
 }
 
 impl<'pd, T: Transport> QueuePair<'pd, T> {
-    /// Posts one request. It allocates nothing and takes no lock of ours.
+    /// Posts one request. A write, a message, a read or an atomic allocates nothing, and takes no lock of ours; the provider
+    /// may take one of its own. A [`Bind`](crate::Bind) or an [`Invalidate`](crate::Invalidate) locks its loan, and on iWARP a
+    /// read registers its sink.
     ///
     /// C: [`ibv_post_send`](https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3).
     ///

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use safe_rdma::ErrorKind::*;
 use safe_rdma::cm::*;
 use safe_rdma::{
@@ -112,6 +113,19 @@ fn an_unread_event_moves_with_its_id() {
     assert!(matches!(next(&new), (7, CmEventKind::AddressResolved)));
     id.start_resolve_route(PATIENCE).unwrap();
     assert!(matches!(next(&new), (7, CmEventKind::RouteResolved)));
+}
+
+#[test]
+fn a_listener_that_moves_refuses_the_requests_that_it_has_not_read() {
+    let (mut listener, channel) = (CmId::listening(server_address()).unwrap(), EventChannel::new().unwrap());
+    let mut client = CmId::resolved(listener.local_addr().unwrap(), PATIENCE).unwrap();
+    let qp = new_pair(&client).0;
+    client.start_connect(&qp, b"").unwrap();
+    let mut waiting = [PollFd::new(listener.channel(), PollFlags::IN)];
+    assert_eq!(poll(&mut waiting, Some(&PATIENCE.try_into().unwrap())), Ok(1));
+    listener.move_to(&channel).unwrap();
+    assert!(channel.next_event(BRIEF).unwrap().is_none());
+    assert!(matches!(next(client.channel()), (_, CmEventKind::Failed(_))));
 }
 
 #[test]
