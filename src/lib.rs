@@ -1,5 +1,5 @@
-//! Safe RDMA over libibverbs and librdmacm: no `unsafe` in your program, no allocation or lock on the
-//! posting path, and errors that name the cause and the fix.
+//! Safe RDMA over libibverbs and librdmacm: no `unsafe` in your program, no allocation or lock of ours in a
+//! loop of writes, and errors that name the cause and the fix.
 //!
 //! | To | Start at |
 //! |---|---|
@@ -145,7 +145,8 @@ with_api! {
 
 // A link's first definition counts, so these replace the guide's own, which lead to files.
 #[cfg(all(any(doc, doctest), feature = "api"))]
-#[doc = "[connections]: crate::net
+#[doc = "[blocks]: crate#the-manual
+[connections]: crate::net
 [glossary]: crate::glossary
 [lab]: crate#the-manual
 [performance]: crate#the-manual
