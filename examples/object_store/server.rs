@@ -38,7 +38,7 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
     let server = Server::new()
         .max_connections(limits.max_connections.into())
         .max_requests(SHARE)
-        .patience(patience)
+        .reply_timeout(patience)
         .idle_timeout(patience)
         // A close must not overtake its open, nor an open the close that makes room for it.
         .in_order(|body| matches!(wire::decode(body), Ok(Open { .. } | Create { .. } | Close { .. })))

@@ -57,7 +57,7 @@ type Report = dyn Fn(Option<SocketAddr>, &Error) + Send + Sync;
 /// What each connection follows.
 pub(super) struct Rules {
     pub(super) max_requests: usize,
-    pub(super) patience: Duration,
+    pub(super) reply_timeout: Duration,
     pub(super) idle_timeout: Option<Duration>,
     pub(super) in_order: Option<Box<IsOrdered>>,
     pub(super) failure_body: Option<Box<EncodeFailure>>,
@@ -78,8 +78,8 @@ impl Rules {
 impl Default for Server {
     fn default() -> Self {
         let (idle_timeout, in_order, failure_body, on_error) = Default::default();
-        let patience = Duration::from_secs(60);
-        let rules = Rules { max_requests: 64, patience, idle_timeout, in_order, failure_body, on_error };
+        let reply_timeout = Duration::from_secs(60);
+        let rules = Rules { max_requests: 64, reply_timeout, idle_timeout, in_order, failure_body, on_error };
         Self {
             max_connections: 1024,
             grace: Duration::from_secs(30),
@@ -107,9 +107,9 @@ impl Server {
         self
     }
 
-    /// Ends a connection whose client takes no reply for this long. The default is 60 s.
-    pub fn patience(mut self, limit: Duration) -> Self {
-        self.rules.patience = limit;
+    /// Ends a connection whose client takes no reply for this long. It does not limit a handler. The default is 60 s.
+    pub fn reply_timeout(mut self, limit: Duration) -> Self {
+        self.rules.reply_timeout = limit;
         self
     }
 

@@ -308,7 +308,7 @@ impl Answer {
         };
         let gave_up =
             |_| Error::new(ErrorKind::TimedOut, ANSWER, "the client has stopped reading its replies");
-        timeout(self.rules.patience, sent).await.map_err(gave_up)?
+        timeout(self.rules.reply_timeout, sent).await.map_err(gave_up)?
     }
 }
 

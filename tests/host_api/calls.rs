@@ -94,7 +94,7 @@ mod server {
     fn new() -> Server { Server::new() }
     fn max_connections(it: Server, count: usize) -> Server { it.max_connections(count) }
     fn max_requests(it: Server, count: usize) -> Server { it.max_requests(count) }
-    fn patience(it: Server, limit: Duration) -> Server { it.patience(limit) }
+    fn reply_timeout(it: Server, limit: Duration) -> Server { it.reply_timeout(limit) }
     fn idle_timeout(it: Server, limit: Duration) -> Server { it.idle_timeout(limit) }
     fn in_order(it: Server, test: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Server { it.in_order(test) }
     fn failure_body(it: Server, encode: impl Fn(&str) -> Vec<u8> + Send + Sync + 'static) -> Server {

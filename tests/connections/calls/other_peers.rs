@@ -119,7 +119,8 @@ fn malformed_and_random_frames_end_only_their_connection() {
 #[test]
 fn a_greedy_client_is_held_back_and_a_deaf_one_is_dropped() {
     on_one_thread(async {
-        let (mut desk, client) = Desk::with_client(Server::new().max_requests(2).patience(5 * BRIEF)).await;
+        let (mut desk, client) =
+            Desk::with_client(Server::new().max_requests(2).reply_timeout(5 * BRIEF)).await;
         let greedy = bare(&desk, &options()).await;
         let mut sent = 0;
         while tokio::time::timeout(3 * BRIEF, greedy.send_bytes(&[1, sent])).await.is_ok() {
