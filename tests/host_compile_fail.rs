@@ -146,7 +146,7 @@ fn memory_that_a_peer_may_write_gives_no_reference() {
         "let «|mut» exposed = buffer.expose(ReadWrite)?; exposed.copy_in(0, &[1])?;",
     );
     rejects("E0308", "mismatched types", "let bytes: &[u8] = &«loan|loan.revoke()?»;");
-    let arena = "let arena = Arena::from_owner(domain, vec![0u8; 8], &ArenaOptions::new())?;";
+    let arena = "let arena = Arena::from_owner_with(domain, vec![0u8; 8], &ArenaOptions::new())?;";
     for wrong in ["arena", "arena.range(..)?"] {
         let case = format!("{arena} let bytes: &[u8] = &«{wrong}|arena.into_owner::<Vec<u8>>()?»;");
         rejects("E0308", "mismatched types", &case);

@@ -100,7 +100,7 @@ impl Arena {
         Self::with_options(domain, len, &ArenaOptions::new().exposed(access))
     }
 
-    /// As [`new`](Self::new), with a choice of access, pages and ordering.
+    /// As [`new`](Self::new), with a choice of access, or none, and of pages and ordering.
     ///
     /// # Errors
     /// Those of `new`, and if the host or the adapter cannot meet an option.
@@ -115,12 +115,24 @@ impl Arena {
             .map_err(|(error, _)| error)
     }
 
-    /// Registers the program's own memory: a `Vec`, a `Box<[u8]>`, a writable mapping.
+    /// Registers the program's own memory, such as a `Vec` or a writable mapping, and gives peers `access` to it.
     /// [`into_owner`](Self::into_owner) gives it back.
     ///
     /// # Errors
-    /// Those of [`MemoryRegion::from_owner_with`](super::MemoryRegion::from_owner_with), with the owner.
+    /// Those of [`MemoryRegion::from_owner`](super::MemoryRegion::from_owner), with the owner.
     pub fn from_owner<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(
+        domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T,
+        access: impl Access,
+    ) -> Result<Self, Rejected<T>> {
+        Self::from_owner_with(domain, owner, &ArenaOptions::new().exposed(access))
+    }
+
+    /// As [`from_owner`](Self::from_owner), with a choice of access, or none, and of ordering.
+    ///
+    /// # Errors
+    /// Those of [`MemoryRegion::from_owner_with`](super::MemoryRegion::from_owner_with), with the owner.
+    pub fn from_owner_with<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(
         domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
         owner: T,
         options: &ArenaOptions,

@@ -39,7 +39,7 @@ fn scattered_blocks_of_every_kind_arrive_ahead_of_their_notice() {
         let (client, server) = pair(&options().send_depth(depth));
         let (bytes, blocks) = (pattern(seed, LEN), scattered(seed.into(), LEN));
         let frozen = Frozen::from_owner(client.domain(), bytes.clone()).unwrap();
-        let own = Arena::from_owner(client.domain(), bytes.clone(), &ArenaOptions::new()).unwrap();
+        let own = Arena::from_owner_with(client.domain(), bytes.clone(), &ArenaOptions::new()).unwrap();
         let (pool, theirs) = (
             BufferPool::new(client.domain(), 64, 300).unwrap(),
             Arena::new(server.domain(), LEN, ReadWrite).unwrap(),

@@ -349,9 +349,14 @@ mod arena {
         Arena::with_options(domain, len, options)
     }
     fn from_owner<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
+        owner: T, access: impl Access)
+        -> Result<Arena, Rejected<T>> {
+        Arena::from_owner(domain, owner, access)
+    }
+    fn from_owner_with<'pd, 'ctx, T: AsMut<[u8]> + Send + 'static>(domain: impl Parent<'pd, ProtectionDomain<'ctx>>,
         owner: T, options: &ArenaOptions)
         -> Result<Arena, Rejected<T>> {
-        Arena::from_owner(domain, owner, options)
+        Arena::from_owner_with(domain, owner, options)
     }
     fn into_owner<T: 'static>(it: Arena) -> Result<T, Rejected<Arena>> { it.into_owner::<T>() }
     fn len(it: &Arena) -> usize { it.len() }

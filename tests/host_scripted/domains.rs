@@ -25,7 +25,7 @@ fn memory_is_freed_only_after_every_domain_has_let_go() {
                 let count = Arc::new(());
                 let (domains, owner) = ([(); 3].map(|()| domain()), Owner(vec![0; 64], Arc::clone(&count)));
                 let is_back = if is_arena {
-                    let arena = Arena::from_owner(&domains[0], owner, &ArenaOptions::new()).unwrap();
+                    let arena = Arena::from_owner_with(&domains[0], owner, &ArenaOptions::new()).unwrap();
                     domains.iter().for_each(|domain| arena.register_with(domain).unwrap());
                     set("destroy_countdown", refused);
                     taken_back && arena.into_owner::<Owner>().is_ok()

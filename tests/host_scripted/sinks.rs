@@ -206,7 +206,7 @@ fn an_arena_that_peers_may_not_write_gets_a_sink_key_that_keeps_it() {
     for (access, refused) in [(true, false), (false, false), (false, true)] {
         let left = on_iwarp(PostingPath::Classic, |rig, mut qp, adapter| {
             let options = if access { ArenaOptions::new().exposed(WriteOnly) } else { ArenaOptions::new() };
-            let arena = Arena::from_owner(&rig.domain, vec![0u8; 200], &options).unwrap();
+            let arena = Arena::from_owner_with(&rig.domain, vec![0u8; 200], &options).unwrap();
             qp.post(Read::new(arena.range(10..).unwrap(), remote(100))).unwrap();
             let start = arena.as_ptr().addr().get();
             assert_eq!(open_sinks()[1..], Vec::from_iter((!access).then_some(start + 10..start + 110)));

@@ -37,7 +37,7 @@ fn a_registration_that_fails_changes_nothing_and_can_be_repeated() {
         says(&outcome.unwrap_err(), ErrorKind::MemoryLock, &["8 KiB"]);
     }
     says(&arena.remote_in(&b).unwrap_err(), ErrorKind::InvalidInput, &["register_with"]);
-    let rejected = Arena::from_owner(&b, vec![7u8; 8192], &ArenaOptions::new()).unwrap_err();
+    let rejected = Arena::from_owner_with(&b, vec![7u8; 8192], &ArenaOptions::new()).unwrap_err();
     assert_eq!((rejected.kind(), rejected.into_inner()), (ErrorKind::MemoryLock, Some(vec![7; 8192])));
     two.b.limit_locked_memory(MIB);
     arena.register_with(&b).and(region.register_with(&b)).unwrap();
@@ -78,7 +78,7 @@ fn an_arena_stays_in_one_fabric() {
 fn an_arena_gives_its_owner_back_when_nothing_else_has_it() {
     let two = Two::connectx();
     let (mut near, far) = two.ends(|builder| builder);
-    let arena = Arena::from_owner(&far.domain, vec![1u8; 100], &ArenaOptions::new()).unwrap();
+    let arena = Arena::from_owner_with(&far.domain, vec![1u8; 100], &ArenaOptions::new()).unwrap();
     says(&arena.remote().unwrap_err(), ErrorKind::InvalidInput, &["not exposed"]);
     arena.register_with(&near.domain).unwrap();
     let stays = |rejected: Rejected<Arena>, kind| {
@@ -118,7 +118,7 @@ impl AsMut<[u8]> for Skewed {
 #[test]
 fn threads_copy_into_neighbouring_bytes_of_an_arena() {
     let two = Two::connectx();
-    let arena = Arena::from_owner(domain(&two.a), Skewed::new(5, 21), &ArenaOptions::new()).unwrap();
+    let arena = Arena::from_owner_with(domain(&two.a), Skewed::new(5, 21), &ArenaOptions::new()).unwrap();
     thread::scope(|scope| {
         for (index, arena) in (0..3).zip([&arena; 3]) {
             scope.spawn(move || arena.copy_in(usize::from(index) * 7, &[index + 1; 7]).unwrap());

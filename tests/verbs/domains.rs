@@ -97,8 +97,8 @@ fn a_shared_receive_queue_takes_a_buffer_of_a_further_domain() {
 fn an_arena_is_source_sink_and_target_on_both_adapters() {
     on_every_path(|path| {
         let (mut a, mut b) = connected(path);
-        let (bytes, options) = (pattern(1, 100), ArenaOptions::new().exposed(ReadWrite));
-        let arena = Arena::from_owner(&b.domain, vec![0u8; 500], &options).unwrap();
+        let bytes = pattern(1, 100);
+        let arena = Arena::from_owner(&b.domain, vec![0u8; 500], ReadWrite).unwrap();
         arena.register_with(&a.domain).unwrap();
         arena.copy_in(0, &bytes).unwrap();
         let page = |index: usize| index * 100..(index + 1) * 100;
