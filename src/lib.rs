@@ -70,7 +70,7 @@
 //! | `sim` | simulated adapters, for tests: the module `sim`. By itself it needs nothing installed |
 //! | `tokio` | async connections, calls with bulk data in the module `rpc`, and `rails`; it turns on `verbs` |
 //! | `tower` | `tower::Service` for `rpc::Client`; it turns on `tokio` |
-//! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`] and [`RemoteSlice`] |
+//! | `serde` | `Serialize` and `Deserialize` for [`Endpoint`], [`RemoteSlice`] and `rails::Remote` |
 //! | `tracing` | debug events for set-up and teardown, and a warning for a lost connection; none for a request |
 //! | `rdma-sys` | conversions to and from that crate's pointers; it builds only with libclang 15 or older, and links the libraries even with `runtime-loading` |
 #![allow(clippy::field_reassign_with_default, reason = "C structs grow, so they start zeroed")]

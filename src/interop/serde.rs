@@ -1,4 +1,4 @@
-//! `Endpoint` and `RemoteSlice` as their byte forms, so that every format gets the version and the checks.
+//! What peers exchange, in its byte form, so that every format gets the version and the checks.
 #![forbid(unsafe_code)]
 
 use std::fmt;
@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+#[cfg(feature = "tokio")]
+use crate::rails::Remote;
 use crate::{Endpoint, RemoteSlice, Result};
 
 /// Longer than any byte form, with room for later versions to be told by their number.
@@ -55,6 +57,8 @@ macro_rules! by_byte_form {
 }
 
 by_byte_form!(Endpoint, RemoteSlice);
+#[cfg(feature = "tokio")]
+by_byte_form!(Remote);
 
 #[cfg(test)]
 mod tests {
@@ -71,6 +75,15 @@ mod tests {
         let pair = (Endpoint::new(5, 6).unwrap().with_lid(7), slice);
         assert_eq!(serde_json::from_value::<(_, _)>(serde_json::json!(pair)).ok(), Some(pair));
         assert_eq!(Endpoint::deserialize(BytesDeserializer::<Error>::new(&pair.0.to_bytes())), Ok(pair.0));
+    }
+
+    #[test]
+    #[cfg(feature = "tokio")]
+    fn a_remote_keeps_the_key_of_every_rail() {
+        let slices: [_; crate::rails::MAX_RAILS] =
+            std::array::from_fn(|rail| RemoteSlice::new(0x102, 3, rail as u32).unwrap());
+        let remote = Remote::new(&slices).unwrap();
+        assert_eq!(serde_json::from_value(serde_json::json!(remote)).ok(), Some(remote));
     }
 
     #[test]

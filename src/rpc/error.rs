@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 use crate::error::{Error, ErrorKind};
 use crate::memory::Buffer;
@@ -6,7 +6,8 @@ use crate::memory::Buffer;
 /// What a handler fails with. The caller gets its text.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why a call has no reply, whether it may have run, and the buffer that it lent.
+/// Why a call has no reply, whether it may have run, and the buffer that it lent. `?` turns it into an [`Error`] or an
+/// `io::Error`, which drops the other two.
 pub struct CallError {
     pub(super) error: Error,
     pub(super) may_have_run: bool,
@@ -55,5 +56,11 @@ impl std::error::Error for CallError {}
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
         error.error
+    }
+}
+
+impl From<CallError> for io::Error {
+    fn from(error: CallError) -> Self {
+        error.error.into()
     }
 }

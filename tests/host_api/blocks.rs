@@ -107,4 +107,6 @@ mod remote {
     fn to_bytes(it: &Remote) -> Vec<u8> { it.to_bytes() }
     fn from_bytes(bytes: &[u8]) -> Result<Remote> { Remote::from_bytes(bytes) }
     fn traits(it: Remote) -> impl Copy + Debug + Eq + Hash + Send + Sync + Unpin { it }
+    #[cfg(feature = "serde")]
+    fn traits_2(it: Remote) -> impl serde::Serialize + serde::de::DeserializeOwned { it }
 }

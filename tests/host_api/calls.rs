@@ -61,6 +61,7 @@ mod call_error {
     fn may_have_run(it: &CallError) -> bool { it.may_have_run() }
     fn into_buffer(it: CallError) -> Option<Buffer> { it.into_buffer() }
     fn traits(it: CallError) -> impl std::error::Error + Into<Error> + Send + Sync + Unpin { it }
+    fn traits_2(it: io::Error) -> impl From<CallError> { it }
     fn failure(it: rpc::Failure) -> Box<dyn std::error::Error + Send + Sync> { it }
 }
 
