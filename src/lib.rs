@@ -59,7 +59,8 @@
 //! # Compatibility
 //!
 //! What these pages show keeps working in every later release. Hidden items, the wording of errors,
-//! and the C types behind [`sys`] and `as_raw` are outside that promise.
+//! and the C types behind [`sys`] and `as_raw` are outside that promise. A release may add names, and one that
+//! a glob import then makes ambiguous must be imported by name.
 //!
 //! # Features
 //!

@@ -1,7 +1,8 @@
 //! Every type, trait and function of the crate's root, and none of its modules.
 //!
 //! `use safe_rdma::*` also imports this crate's module `tokio`, which then clashes with the crate of that
-//! name. `use safe_rdma::prelude::*` does not.
+//! name. `use safe_rdma::prelude::*` does not. Import from `net`, `rpc` and the like by name: their `Loan` and
+//! `Request` are not the root's.
 //!
 //! ```
 //! use safe_rdma::prelude::*;

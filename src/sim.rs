@@ -127,6 +127,9 @@ impl Fabric {
 
     /// Adds a host with one adapter. A connection leaves from the first that was added, unless it has a
     /// [`source`](crate::net::Options::source) or its thread has [entered](Node::enter) another.
+    ///
+    /// Memory can be registered on any nodes of one fabric, so several nodes can stand for one host's adapters. Two rails take
+    /// four, and `rails::Options::sources` with the addresses of the two that connect.
     pub fn add(&self, adapter: Adapter) -> Node {
         self.node(self.0.add(adapter.0))
     }

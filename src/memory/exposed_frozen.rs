@@ -27,7 +27,7 @@ use crate::sys::{self, Handle};
 pub struct ExposedFrozen(Handle<sys::ibv_mr, Frozen>);
 
 impl Frozen {
-    /// Lets every peer of its first domain read the bytes. That registers them a second time, once.
+    /// Lets every peer of its first domain read the bytes. Each call registers them again, with a new key.
     ///
     /// # Errors
     /// If it is empty, and those of [`MemoryRegion::new`](super::MemoryRegion::new).

@@ -125,7 +125,8 @@ impl Options {
         /// Whether a listener's connections on one device share a domain, which
         /// [`Listener::domain`](super::Listener::domain) and [`Incoming::domain`](super::Incoming::domain) give.
         /// Each peer can then use any key of that domain, except a window's. It is off by default, yields to
-        /// [`domain`](Self::domain), and means nothing to the end that connects.
+        /// [`domain`](Self::domain), and means nothing to the end that connects. Each listener has its own, so for memory that
+        /// outlives the listener, give a `domain`.
         share_domain: bool;
         /// A completion queue of the domain's context to share, where the connection reserves both
         /// depths and 9 entries; on iWARP, `send_depth` and 5 more. The program must not poll it. One thread waits on it for all its

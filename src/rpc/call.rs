@@ -110,6 +110,9 @@ impl<'a> Call<'a> {
 
     /// Lends the `len` bytes of `buffer` until the reply: [`ReadOnly`](crate::ReadOnly) for the handler to pull them, and
     /// [`WriteOnly`](crate::WriteOnly) to push into them. It must be registered with the client's [domain](Client::domain).
+    ///
+    /// The buffer comes back with the same length, so the reply must say how much was pushed. A handler that goes against
+    /// `access` ends the connection, with all its calls.
     pub fn lend(self, buffer: Buffer, access: impl Access) -> Call<'a, LentBuffer> {
         self.with(LentBuffer(sealed::Loan(Some(Lent::owned(buffer, access)), true)))
     }

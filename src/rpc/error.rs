@@ -3,7 +3,8 @@ use std::{fmt, io};
 use crate::error::{Error, ErrorKind};
 use crate::memory::Buffer;
 
-/// What a handler fails with. The caller gets its text.
+/// What a handler fails with. The caller gets its text as the [`reason`](Error::reason) of its error, on one line and cut to
+/// fit a message. So put what a caller must tell apart, such as a missing key, in the body of a reply.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call has no reply, whether it may have run, and the buffer that it lent. `?` turns it into an [`Error`] or an

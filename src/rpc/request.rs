@@ -37,7 +37,8 @@ impl Borrowed {
 }
 
 impl Request {
-    /// The caller's [number](super::Call::id) for it. Only a client of this module never repeats one.
+    /// The caller's [number](super::Call::id) for it. A [`Client`](super::Client) never repeats one, but another peer
+    /// may.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -48,11 +49,15 @@ impl Request {
     }
 
     /// The domain that the buffers of pulls and pushes must be in, or be [registered with](crate::BufferPool::register_with).
+    ///
+    /// By default each connection has its own. To push to one client what was pulled from another, or to have one pool for
+    /// all, bind the listener with [`share_domain`](crate::net::Options::share_domain).
     pub fn domain(&self) -> &Arc<ProtectionDomain<'static>> {
         &self.link.domain
     }
 
-    /// An empty buffer for at least `capacity` bytes.
+    /// An empty buffer for at least `capacity` bytes, in the [`domain`](Self::domain). One above the message size is registered
+    /// now, which takes system calls, so a busy server uses a [pool](crate::BufferPool).
     ///
     /// # Errors
     /// Those of [`Connection::allocate`](crate::tokio::Connection::allocate).
