@@ -10,6 +10,7 @@ mod blocking {
     fn wait_for<D: Direction>(it: &mut Transfer<'_, D>, timeout: Duration) -> bool { it.wait_for(timeout) }
     fn cancel<D: Direction>(it: Transfer<'_, D>) -> Transferred { it.cancel() }
     fn traits(it: Transfer<'_, Reads>) -> impl Debug + Send + Sync + Unpin { it }
+    fn directions(a: Reads, b: Writes) -> (impl Debug + Direction, impl Debug + Direction) { (a, b) }
     fn sources(a: Buffer, b: &Frozen, c: FrozenRange<'_>, d: ArenaRange<'_>, e: DeviceRange<'_>) {
         fn source(_: impl Block<Writes>) {}
         source(a); source(b); source(c); source(d); source(e);

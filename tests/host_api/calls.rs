@@ -45,6 +45,7 @@ mod call {
         it.send()
     }
     fn traits(it: Call<'_>) -> impl Debug + Send + Sync + Unpin { it }
+    fn attachments(it: FrozenRange<'_>) -> (impl Attachment, impl Attachment) { ((), it) }
     fn lent_buffer(it: LentBuffer) -> impl Attachment + Debug + Send + Sync + Unpin { it }
 }
 

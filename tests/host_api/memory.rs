@@ -121,6 +121,8 @@ mod exposed_frozen {
     use crate::*;
     fn remote(it: &ExposedFrozen) -> RemoteSlice { it.remote() }
     fn as_raw(it: &ExposedFrozen) -> *mut sys::ibv_mr { it.as_raw() }
+    #[cfg(feature = "rdma-sys")]
+    fn as_rdma_sys(it: &ExposedFrozen) -> *mut rdma_sys::ibv_mr { it.as_rdma_sys() }
     fn traits(it: ExposedFrozen) -> impl Debug + Deref<Target = Frozen> + Send + Sync + Unpin { it }
 }
 

@@ -109,6 +109,7 @@ mod queue_pair {
     }
     fn state<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> Result<QueuePairState> { it.state() }
     fn number<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> u32 { it.number() }
+    fn max_inline<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> usize { it.max_inline() }
     fn key<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> u32 { it.key() }
     fn posting_path<'pd, T: Transport, S: State>(it: &QueuePair<'pd, T, S>) -> PostingPath {
         it.posting_path()

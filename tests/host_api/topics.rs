@@ -18,11 +18,10 @@ macro_rules! topics {
 topics! {
     completion: Completion CompletionChannel CompletionQueue CompletionQueueBuilder Completions QueueKind Scratch;
     device: AsyncEvent AsyncEventKind AsyncEvents Capabilities Context Device Features Gid GidEntry GidType LinkLayer
-        Mtu Port PortState Subject;
+        Mtu Port PortCounters PortState Subject UsablePort;
     error: Error ErrorKind Outcome Rejected Result Status;
     memory: Access Atomic Buffer BufferPool DeviceMemory DeviceRange Exposed Frozen FrozenRange MemoryOptions
-        ExposedFrozen
-        Arena ArenaOptions ArenaRange
+        Arena ArenaOptions ArenaRange DeviceMemoryOptions ExposedFrozen
         MemoryRegion ProtectionDomain ReadOnly ReadWrite RemoteSlice WriteOnly pinnable_memory raise_memlock_limit;
     queue: Batch Connected Connectionless Done Endpoint Finished Loan PostingPath QueuePair QueuePairBuilder
         QueuePairState Ready ReceiveQueue Reliable SendQueue Sender SharedReceiveQueue SharedReceiveQueueBuilder State
