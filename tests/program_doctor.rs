@@ -4,7 +4,7 @@ mod common;
 
 use std::process::Command;
 
-use common::{far, near};
+use common::{change, contains, far, near};
 use serde_json::Value;
 
 /// The exit status and the report, with `rdma-doctor` started behind `prefix`.
@@ -54,4 +54,41 @@ fn each_adapter_has_its_interface_and_subnet() {
 fn a_user_who_may_pin_nothing_gets_an_error() {
     let (status, report) = doctor(&as_user("0"));
     assert_eq!((status, codes(&report, "error")), (Some(1), vec!["memlock-low"]));
+}
+
+/// The fix of the finding with this code.
+fn fix<'a>(report: &'a Value, code: &str) -> &'a str {
+    let finding = report["findings"].as_array().unwrap().iter().find(|finding| finding["code"] == code);
+    finding.unwrap_or_else(|| panic!("no {code} in {report:#}"))["fix"].as_str().unwrap()
+}
+
+#[test]
+fn a_pod_without_the_interface_is_told_how_to_get_one() {
+    let (_, report) = doctor(
+        "unshare -n -m sh -ec 'mount -t sysfs sys /sys; mkdir -p /run; mount -t tmpfs run /run
+         mkdir -p /run/secrets/kubernetes.io; ip link add eth0 type dummy; ip link set eth0 up
+         ip address add 198.51.100.5/24 dev eth0; exec \"$@\"' sh",
+    );
+    assert_eq!(codes(&report, "warning"), ["no-ip-address"; 2], "{report:#}");
+    contains(fix(&report, "no-ip-address"), &["hostNetwork: true"]);
+}
+
+#[test]
+fn the_namespace_mode_is_busy_until_what_the_fix_names_has_stopped() {
+    // The kernel frees a namespace a little after its last process.
+    let set = |mode| {
+        format!(
+            "for _ in $(seq 100); do rdma system set netns {mode} 2>/dev/null && exit; sleep 0.1; done; false"
+        )
+    };
+    let _mode = change(&set("exclusive"), &set("shared"));
+    let (status, report) = doctor(
+        "unshare -n -m sh -ec 'mount -t sysfs sys /sys
+         nsenter -t 1 -n rdma system set netns shared 2>&1 | grep -q busy; exec \"$@\"' sh",
+    );
+    assert_eq!((status, codes(&report, "error")), (Some(1), vec!["netns-exclusive"]));
+    contains(
+        fix(&report, "netns-exclusive"),
+        &["first stop every container", "rdma system set netns shared"],
+    );
 }

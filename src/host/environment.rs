@@ -78,9 +78,29 @@ impl Environment {
         matches!(self, Self::Docker | Self::Podman | Self::Kubernetes)
     }
 
-    /// How to lift the hard locked-memory limit.
-    pub(super) fn memlock_fix(&self) -> String {
+    /// How to lift the hard locked-memory limit. Nothing inside a user namespace can lift or waive it.
+    pub(super) fn memlock_fix(&self, user_namespace: bool) -> String {
         let how = match self {
+            Self::Shell if user_namespace => {
+                return "this process runs in a user namespace, so lift the limit outside it: in the host's \
+                        /etc/security/limits.d, then log in again, or for LXC with lxc.prlimit.memlock"
+                    .into();
+            }
+            Self::Docker if user_namespace => {
+                "start it with `docker run --ulimit memlock=-1:-1`; a rootless \
+                 daemon first needs LimitMEMLOCK=infinity in user@.service and in its own unit"
+                    .into()
+            }
+            Self::Kubernetes if user_namespace => {
+                "set LimitMEMLOCK=infinity in the node's containerd or CRI-O \
+                 unit; no capability helps in a pod with its own user namespace (hostUsers: false)"
+                    .into()
+            }
+            Self::Systemd { unit, user: false } if user_namespace => format!(
+                "set LimitMEMLOCK=infinity under [Service] with `sudo systemctl edit {}`, then restart it; if \
+                 systemd itself runs in a container, first lift the container's limit on the host",
+                quote(unit)
+            ),
             Self::Shell => {
                 return "lift the limit with `printf '%s - memlock unlimited\\n' '*' root | sudo tee \
                         /etc/security/limits.d/rdma.conf`, then log in again"

@@ -76,6 +76,12 @@ codes! {
     SmallMtu = "small-mtu",
     /// GPU memory cannot be registered by address.
     NoPeerMemory = "no-peer-memory",
+    /// An adapter's provider library is for another kernel driver, or another libibverbs.
+    ProviderMismatch = "provider-mismatch",
+    /// An active port has no GID, so no queue pair can use it.
+    NoGid = "no-gid",
+    /// A port has counted many errors.
+    LinkErrors = "link-errors",
 }
 
 impl fmt::Display for Code {

@@ -27,6 +27,7 @@ mod network;
 #[cfg(feature = "api")]
 mod numa;
 mod process;
+mod providers;
 mod snapshot;
 mod text;
 mod tree;
@@ -77,7 +78,7 @@ impl Host {
 
     /// The kernel's RDMA devices, by name, whether or not a program could open them.
     pub fn adapters(&self) -> Vec<Adapter> {
-        Adapter::read_all(&self.tree)
+        Adapter::read_all(&self.tree.for_one_pass())
     }
 
     /// Runs every check. The worst findings come first and, among equals, causes before their effects.

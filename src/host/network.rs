@@ -40,13 +40,16 @@ impl<'a> Network<'a> {
             tree.list("sys/class/net").into_iter().map(|e| (e.name, e.path)).collect();
         let mut subnets = BTreeMap::<_, BTreeSet<_>>::new();
         for line in tree.table("proc/net/route").lines() {
-            let [name, to, via, _, _, _, _, mask, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+            let [name, to, via, _, _, _, metric, mask, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
             else {
                 continue;
             };
             let [Some(to), Some(via), Some(mask)] = [to, via, mask].map(hex::<u32>) else { continue };
             let (network, bits) = (Ipv4Addr::from(to.to_ne_bytes()), mask.count_ones() as u8);
-            if !network.is_link_local() && !network.is_multicast() {
+            // Red Hat's network scripts and Avahi route 169.254.0.0/16 to interfaces that have no address in
+            // it, with a metric of 1000 or a little more.
+            let zeroconf = network.is_link_local() && bits == 16 && matches!(metric.parse(), Ok(1000..2048));
+            if !zeroconf && !network.is_multicast() {
                 let known = subnets.entry(name.to_owned()).or_default();
                 known.extend((via == 0 && (1..32).contains(&bits)).then_some((network, bits)));
             }

@@ -173,7 +173,7 @@ impl Process {
     pub fn memlock_fix(&self, more: u64) -> String {
         let hard = self.memlock.hard;
         if !self.memlock.raising_makes_room(more) {
-            return printable(&self.environment.memlock_fix());
+            return printable(&self.environment.memlock_fix(self.user_namespace));
         }
         let raise = format!(
             "the soft limit is below the hard one ({}): raise it with `ulimit -S -l {}` before starting the program",
@@ -182,7 +182,7 @@ impl Process {
         );
         match self.environment {
             Environment::Shell => raise + ", or for good in /etc/security/limits.d",
-            _ => printable(&format!("{raise}; or, as {}", self.environment.memlock_fix())),
+            _ => printable(&format!("{raise}; or, as {}", self.environment.memlock_fix(self.user_namespace))),
         }
     }
 

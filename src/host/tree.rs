@@ -3,7 +3,7 @@
 //! A file that is missing, empty, unreadable or not a regular file reads as no text. Callers cannot
 //! tell these apart, which lets a snapshot store each of them as a plain file or folder.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -38,19 +38,29 @@ pub(super) struct Node {
     pub errno: Option<i32>,
 }
 
+/// Where the paths of folders lead.
+type Folders = HashMap<OsString, Option<PathBuf>>;
+
 #[derive(Clone, Debug)]
 pub(super) struct Tree {
     root: Arc<Path>,
     /// What a snapshot's manifest says about its device nodes.
     nodes: Arc<Nodes>,
     recording: Option<Arc<Mutex<Recording>>>,
+    folders: Option<Arc<Mutex<Folders>>>,
     /// The files of a host that exists only in memory. The file system is not read then.
     imagined: Option<Arc<BTreeMap<PathBuf, String>>>,
 }
 
 impl Tree {
     pub fn live() -> Self {
-        Self { root: Path::new("/").into(), nodes: Arc::default(), recording: None, imagined: None }
+        Self {
+            root: Path::new("/").into(),
+            nodes: Arc::default(),
+            recording: None,
+            folders: None,
+            imagined: None,
+        }
     }
 
     #[cfg(feature = "sim")]
@@ -64,6 +74,11 @@ impl Tree {
         let mut tree = Self { root: root.into(), ..Self::live() };
         tree.nodes = Arc::new(snapshot::parse_manifest(&tree.table(snapshot::MANIFEST))?);
         Ok(tree)
+    }
+
+    /// The same tree for one pass over it, which follows the links to each folder only once.
+    pub fn for_one_pass(&self) -> Self {
+        Self { folders: Some(Arc::default()), ..self.clone() }
     }
 
     /// Returns everything that `visit` looked at.
@@ -104,8 +119,20 @@ impl Tree {
 
     /// Follows links as if the root were `/`. The result is relative to the root.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        let path = confine(path.as_ref());
+        let (Some(folders), Some(parent), Some(name)) = (&self.folders, path.parent(), path.file_name())
+        else {
+            return self.follow(PathBuf::new(), &path);
+        };
+        let mut folders = folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let parent = folders.entry(parent.into()).or_insert_with(|| self.follow(PathBuf::new(), parent));
+        self.follow(parent.clone()?, name.as_ref())
+    }
+
+    /// Resolves `rest` in the folder `done`, which holds no links.
+    fn follow(&self, mut done: PathBuf, rest: &Path) -> Option<PathBuf> {
         let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut done, mut todo, mut links) = (PathBuf::new(), backwards(&confine(path.as_ref())), 0);
+        let (mut todo, mut links) = (backwards(rest), 0);
         while let Some(name) = todo.pop() {
             done.push(name);
             if let Item::Link(target) = self.inspect(&done)? {
@@ -140,11 +167,17 @@ impl Tree {
 
     /// A folder's entries, with `x2` before `x10`.
     pub fn list(&self, folder: impl AsRef<Path>) -> Vec<Entry> {
+        self.list_some(folder, |_| true)
+    }
+
+    /// The entries with a `wanted` name. A snapshot shows no others.
+    pub fn list_some(&self, folder: impl AsRef<Path>, wanted: impl Fn(&str) -> bool) -> Vec<Entry> {
         let Some(folder) = self.locate(folder.as_ref()) else { return Vec::new() };
         let mut entries: Vec<_> = self
             .names_in(&folder)
             .into_iter()
             .map(|name| Entry { name: name.to_string_lossy().into(), path: folder.join(name) })
+            .filter(|entry| wanted(&entry.name))
             .collect();
         entries.sort_by_cached_key(|entry| {
             let stem = entry.name.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -180,17 +213,36 @@ impl Tree {
         if let Some(files) = &self.imagined {
             return files.get(path.as_ref()).cloned().unwrap_or_default();
         }
-        let Some((path, file)) = self.open(path.as_ref()) else { return String::new() };
-        let mut bytes = Vec::new();
-        if file.take(limit).read_to_end(&mut bytes).is_err() {
-            return String::new();
-        }
-        let text = String::from_utf8_lossy(&bytes).into_owned();
-        self.note(|recording| match recording.items.get_mut(&path) {
-            Some(Item::File(kept)) if kept.len() < bytes.len() => *kept = bytes,
+        let Some((path, bytes)) = self.read(path.as_ref(), limit) else { return String::new() };
+        self.record_contents(&path, &bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// A line for each of `marks` that a file holds, with the digits that follow it there. A snapshot
+    /// gets only these lines, so the file may be large, binary or private.
+    pub fn excerpt(&self, path: impl AsRef<Path>, marks: &[&str]) -> String {
+        let Some((path, bytes)) = self.read(path.as_ref(), MAX_TABLE_BYTES) else { return String::new() };
+        let text = String::from_utf8_lossy(&bytes);
+        let line = |mark: &&str| {
+            let digits = text.split_once(mark)?.1.chars().take(9).take_while(char::is_ascii_digit);
+            Some(format!("{mark}{}\n", String::from_iter(digits)))
+        };
+        let lines: String = marks.iter().filter_map(line).collect();
+        self.record_contents(&path, lines.as_bytes());
+        lines
+    }
+
+    fn read(&self, path: &Path, limit: u64) -> Option<(PathBuf, Vec<u8>)> {
+        let ((path, file), mut bytes) = (self.open(path)?, Vec::new());
+        file.take(limit).read_to_end(&mut bytes).ok()?;
+        Some((path, bytes))
+    }
+
+    fn record_contents(&self, path: &Path, bytes: &[u8]) {
+        self.note(|recording| match recording.items.get_mut(path) {
+            Some(Item::File(kept)) if kept.len() < bytes.len() => *kept = bytes.into(),
             _ => {}
         });
-        text
     }
 
     /// A file of many lines.

@@ -43,6 +43,7 @@ mod code {
             _ => {}
         }
     }
+    const _: [host::Code; 3] = [host::Code::ProviderMismatch, host::Code::NoGid, host::Code::LinkErrors];
     const fn as_str(it: host::Code) -> &'static str { it.as_str() }
     const _: &[host::Code] = host::Code::ALL;
     fn traits(it: host::Code)

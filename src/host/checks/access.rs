@@ -110,6 +110,24 @@ pub(in crate::host) fn node(
     }
 }
 
+/// Looks for adapters that `ib_uverbs` does not offer to programs.
+fn unoffered(checker: &mut Checker) {
+    let tree = checker.tree;
+    let entries = tree.list("sys/class/infiniband_verbs");
+    let nodes = entries.iter().filter(|entry| entry.name.starts_with("uverbs"));
+    let offered: Option<Vec<_>> = nodes.map(|entry| tree.value(entry.path.join("ibdev"))).collect();
+    let Some(offered) = offered.filter(|_| !entries.is_empty()) else { return };
+    for adapter in checker.network_adapters().into_iter().filter(|adapter| !offered.contains(&adapter.name)) {
+        checker.report(
+            Code::DeviceNodeMissing,
+            if offered.is_empty() { Error } else { Note },
+            &adapter.name,
+            "ib_uverbs is loaded but made no device for this adapter, so programs do not see it",
+            "see `sudo dmesg`; the adapter's driver and ib_uverbs must come from one kernel or one vendor's package",
+        );
+    }
+}
+
 pub(super) fn check(checker: &mut Checker) {
     let (tree, process) = (checker.tree, checker.process);
     let names = checker
@@ -126,6 +144,7 @@ pub(super) fn check(checker: &mut Checker) {
         }
         checker.findings.push(finding);
     }
+    unoffered(checker);
     if software::uses_cm(checker) && tree.exists("sys/class/misc/rdma_cm") {
         checker.findings.extend(node(tree, process, "rdma_cm", "the connection manager", Warning));
     }

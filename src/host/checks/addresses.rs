@@ -1,10 +1,12 @@
 //! IP addresses, which rdma_cm and RoCE depend on.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
-use super::{Checker, port_name};
+use super::{Checker, gids, port_name};
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::text::quote;
+use crate::host::tree::Entry;
 use crate::host::{Adapter, Code, Interface, LinkLayer, Port};
 
 type Member<'a> = (&'a Adapter, &'a Port, &'a Interface);
@@ -26,20 +28,52 @@ pub(super) fn check(checker: &mut Checker) {
     separate_fabrics(checker, crossed);
 }
 
-fn has_address(adapter: &Adapter, port: &Port) -> bool {
+fn has_address(checker: &Checker, adapter: &Adapter, port: &Port) -> bool {
     let roce = port.link_layer == LinkLayer::Ethernet && !adapter.iwarp;
-    port.interfaces.iter().any(|interface| interface.up && interface.has_address)
-        || (roce && port.gids.iter().any(|entry| !entry.gid.is_unicast_link_local()))
+    let addressed = port.interfaces.iter().any(|interface| interface.up && interface.has_address)
+        || (roce && port.gids.iter().any(|entry| !entry.gid.is_unicast_link_local()));
+    addressed && !is_elsewhere(checker, port)
+}
+
+/// Whether an Ethernet port's interfaces are in another network namespace. Its GIDs may show all the same.
+fn is_elsewhere(checker: &Checker, port: &Port) -> bool {
+    let (tree, container) = (checker.tree, checker.process.environment().is_container());
+    if port.link_layer != LinkLayer::Ethernet {
+        return false;
+    }
+    if port.interfaces.is_empty() {
+        let named = port.gids.iter().any(|entry| entry.interface.is_some());
+        return container || (named && !tree.list("sys/class/net").is_empty());
+    }
+    // Sysfs shows the namespace that mounted it, and procfs that of the process.
+    let table = tree.table("proc/net/dev");
+    let own: Vec<_> = table.lines().filter_map(|line| Some(line.split_once(':')?.0.trim())).collect();
+    if own.contains(&"lo") && !port.interfaces.iter().any(|interface| own.contains(&&*interface.name)) {
+        return true;
+    }
+    // A container's own eth0 only shares its name with the one that the GIDs come from.
+    let addresses: Vec<_> = port.gids.iter().filter_map(|entry| entry.gid.to_ipv4_mapped()).collect();
+    let holds_one = |&(network, bits): &(Ipv4Addr, u8)| {
+        addresses.iter().any(|address| (address.to_bits() ^ network.to_bits()).leading_zeros() >= bits.into())
+    };
+    let is_namesake = |interface: &Interface| {
+        let has_hardware = |entry: &Entry| entry.name == "device" || entry.name.starts_with("lower_");
+        !interface.subnets.is_empty()
+            && !interface.subnets.iter().any(holds_one)
+            && !tree.list(&interface.path).iter().any(has_hardware)
+    };
+    container && !addresses.is_empty() && port.interfaces.iter().all(is_namesake)
 }
 
 fn missing_addresses(checker: &mut Checker) {
+    let ports = checker.usable_ports();
     // Hosts with many ports often give an address to only one.
-    let another = checker.active_ports().any(|(adapter, port)| has_address(adapter, port));
+    let another = ports.iter().any(|(adapter, port)| has_address(checker, adapter, port));
     let routes_known = checker.tree.head("proc/net/route", 5) == "Iface";
-    for (adapter, port) in checker.active_ports() {
+    for (adapter, port) in ports {
         if port.link_layer == LinkLayer::Unspecified
             || adapter.provider == Some("efa")
-            || has_address(adapter, port)
+            || has_address(checker, adapter, port)
         {
             continue;
         }
@@ -49,6 +83,16 @@ fn missing_addresses(checker: &mut Checker) {
             "peers cannot reach this port by IP address"
         };
         let (sure, cause, fix) = match port.interfaces.first() {
+            _ if is_elsewhere(checker, port) => {
+                let environment = checker.process.environment();
+                let place =
+                    if environment.is_container() { "the container" } else { "this network namespace" };
+                (
+                    true,
+                    format!("no interface of this port is in {place}"),
+                    gids::interface_fix(environment).into(),
+                )
+            }
             Some(own) => {
                 // The address belongs on the bond or bridge, if there is one.
                 let name = checker.tree.link_name(&own.path, "master").unwrap_or_else(|| own.name.clone());
@@ -61,14 +105,20 @@ fn missing_addresses(checker: &mut Checker) {
                 (routes_known || !own.up, format!("{name} {state}"), fix)
             }
             None if checker.process.environment().is_container() => (
-                !port.is_infiniband(),
+                false,
                 "no interface of this port is in the container".into(),
-                "use the host's network (--network host, hostNetwork: true), or give the container an interface on this port".into(),
+                gids::interface_fix(checker.process.environment()).into(),
             ),
-            None if port.is_infiniband() => {
-                (false, "there is no IPoIB interface".into(), checker.modprobe("ib_ipoib") + "; then give the interface an address")
-            }
-            None => (false, "no network interface was found".into(), "find it with `rdma link show`, and give it an address".into()),
+            None if port.is_infiniband() => (
+                false,
+                "there is no IPoIB interface".into(),
+                checker.modprobe("ib_ipoib") + "; then give the interface an address",
+            ),
+            None => (
+                false,
+                "no network interface was found".into(),
+                "find it with `rdma link show`, and give it an address".into(),
+            ),
         };
         let severity = if sure && !another { Warning } else { Note };
         checker.report(

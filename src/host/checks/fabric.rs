@@ -1,6 +1,6 @@
 //! Ports, and how the fabric has set them up.
 
-use super::{Checker, port_name};
+use super::{Checker, nvswitch, port_name};
 use crate::host::Severity::{Error, Note, Warning};
 use crate::host::text::quote;
 use crate::host::{Adapter, Code, Port, PortState};
@@ -16,7 +16,7 @@ pub(super) fn check(checker: &mut Checker) {
             _ => {}
         }
     }
-    for adapter in checker.adapters {
+    for adapter in checker.network_adapters() {
         identity(checker, adapter);
     }
 }
@@ -71,6 +71,10 @@ fn no_subnet_manager(checker: &mut Checker, adapter: &Adapter, port: &Port) {
         Some("hfi1verbs") => "on one host of this Omni-Path fabric, run `sudo systemctl start opafm`".into(),
         _ if adapter.is_virtual_function() => {
             "run opensm on a physical port of the fabric, with virt_enabled 2 in opensm.conf".into()
+        }
+        _ if nvswitch::bars_manager(checker.tree, port) => {
+            "this port may not run a subnet manager: start one on a switch or on another host of this fabric"
+                .into()
         }
         _ => format!(
             "install opensm on one host of this fabric, and start it on this port with `sudo opensm -B{guid}`"

@@ -2,7 +2,11 @@
 
 pub(super) mod access;
 mod addresses;
+mod counters;
 mod fabric;
+mod gids;
+mod nvswitch;
+mod providers;
 mod software;
 mod speed;
 
@@ -17,11 +21,14 @@ struct Checker<'a> {
     tree: &'a Tree,
     process: &'a Process,
     adapters: &'a [Adapter],
+    /// The adapters that manage NVSwitches, and lead to no other host.
+    management: Vec<&'a Adapter>,
     modules: BTreeSet<String>,
     findings: Vec<Finding>,
 }
 
 pub(super) fn run(tree: &Tree) -> Vec<Finding> {
+    let tree = &tree.for_one_pass();
     let (process, adapters) = (Process::read(tree), Adapter::read_all(tree));
     let modules = tree
         .table("proc/modules")
@@ -29,16 +36,36 @@ pub(super) fn run(tree: &Tree) -> Vec<Finding> {
         .filter_map(|line| line.split(' ').next())
         .map(Into::into)
         .collect();
-    let mut checker = Checker { tree, process: &process, adapters: &adapters, modules, findings: Vec::new() };
+    let mut checker = Checker {
+        tree,
+        process: &process,
+        adapters: &adapters,
+        management: Vec::new(),
+        modules,
+        findings: Vec::new(),
+    };
+    checker.management =
+        adapters.iter().filter(|adapter| nvswitch::is_management(&checker, adapter)).collect();
     software::check_drivers(&mut checker);
     if !adapters.is_empty() {
         software::check(&mut checker);
+        providers::check(&mut checker);
         access::check(&mut checker);
+        nvswitch::check(&mut checker);
         fabric::check(&mut checker);
+        gids::check(&mut checker);
+        counters::check(&mut checker);
         addresses::check(&mut checker);
         speed::check(&mut checker);
     }
-    checker.findings.sort_by_key(|finding| (finding.severity, finding.code));
+    // Codes are declared with causes before effects, except for those that were added later.
+    let rank = |code| match code {
+        Code::ProviderMismatch => Code::ProviderMissing,
+        Code::NoGid => Code::NoSubnetManager,
+        Code::LinkErrors => Code::PortDown,
+        code => code,
+    };
+    checker.findings.sort_by_key(|finding| (finding.severity, rank(finding.code), finding.code));
     checker.findings
 }
 
@@ -57,7 +84,7 @@ pub(super) fn listing(tree: &Tree, device: Option<&str>) -> Option<Finding> {
             Code::NoAdapter | Code::DriverNotLoaded | Code::NetnsExclusive | Code::UverbsNotLoaded => {
                 finding.severity == Severity::Error
             }
-            Code::ProviderMissing => device.is_none_or(|name| name == finding.subject),
+            Code::ProviderMissing | Code::ProviderMismatch => device.is_none_or(|name| name == finding.subject),
             _ => false,
         })
     })
@@ -66,7 +93,8 @@ pub(super) fn listing(tree: &Tree, device: Option<&str>) -> Option<Finding> {
         let message = "each RDMA device belongs to one network namespace (exclusive mode), and those in /sys are \
                        probably another's";
         software::is_exclusive(tree).then(|| {
-            Finding::new(Code::NetnsExclusive, Severity::Error, "network namespace", message, software::NETNS_FIX)
+            let fix = software::netns_fix(Process::read(tree).environment());
+            Finding::new(Code::NetnsExclusive, Severity::Error, "network namespace", message, &fix)
         })
     })
 }
@@ -80,12 +108,25 @@ impl<'a> Checker<'a> {
         self.modules.contains(module) || self.tree.exists(Path::new("sys/module").join(module))
     }
 
+    /// The adapters that are there to reach other hosts.
+    fn network_adapters(&self) -> Vec<&'a Adapter> {
+        let manages = |adapter: &Adapter| self.management.iter().any(|other| other.name == adapter.name);
+        self.adapters.iter().filter(|adapter| !manages(adapter)).collect()
+    }
+
     fn ports(&self) -> impl Iterator<Item = (&'a Adapter, &'a Port)> + use<'a> {
-        self.adapters.iter().flat_map(|adapter| adapter.ports.iter().map(move |port| (adapter, port)))
+        self.network_adapters()
+            .into_iter()
+            .flat_map(|adapter| adapter.ports.iter().map(move |port| (adapter, port)))
     }
 
     fn active_ports(&self) -> impl Iterator<Item = (&'a Adapter, &'a Port)> + use<'a> {
         self.ports().filter(|(_, port)| port.is_active())
+    }
+
+    /// The active ports, less those that have no GID.
+    fn usable_ports(&self) -> Vec<(&'a Adapter, &'a Port)> {
+        self.active_ports().filter(|(adapter, port)| !gids::has_none(self.tree, adapter, port)).collect()
     }
 
     fn modprobe(&self, modules: &str) -> String {
@@ -98,4 +139,9 @@ impl<'a> Checker<'a> {
 
 fn port_name(adapter: &Adapter, port: &Port) -> String {
     format!("{} port {}", adapter.name, port.number)
+}
+
+/// A physical function's card and its number there, as in `0000:07:00` and `1`.
+fn card_and_function(adapter: &Adapter) -> Option<(&str, &str)> {
+    adapter.pci.as_ref().filter(|pci| !pci.virtual_function)?.address.rsplit_once('.')
 }

@@ -1,14 +1,26 @@
-//! Kernel modules and provider libraries.
+//! Kernel modules, and the namespace mode.
 
 use super::Checker;
 use crate::host::Severity::{Error, Note, Warning};
-use crate::host::family::Family;
+use crate::host::family::{Family, driver_for};
 use crate::host::text::quote;
 use crate::host::tree::Tree;
-use crate::host::{Code, PortState};
+use crate::host::{Code, Environment, PortState};
 
-pub(super) const NETNS_FIX: &str = "on the host, move a device here with `sudo rdma dev set DEVICE netns \
-                                    NAMESPACE`, or share all with `sudo rdma system set netns shared`";
+/// How to get a device into this network namespace, in exclusive mode.
+pub(super) fn netns_fix(environment: &Environment) -> String {
+    let bring = match environment {
+        Environment::Kubernetes => "add the RDMA CNI plugin to the pod's network, which moves the device in",
+        _ => {
+            "on the host, move a device here with `sudo ip netns attach NAME PID && sudo rdma dev set DEVICE \
+             netns NAME`, where PID is a process in this namespace"
+        }
+    };
+    format!(
+        "{bring}; or first stop every container and whatever else `sudo lsns -t net` and `ip netns` list, since the \
+         mode is busy while a second namespace exists, and then run `sudo rdma system set netns shared`"
+    )
+}
 
 /// Whether each RDMA device belongs to one network namespace.
 pub(super) fn is_exclusive(tree: &Tree) -> bool {
@@ -18,7 +30,7 @@ pub(super) fn is_exclusive(tree: &Tree) -> bool {
 /// Looks for cards without a driver, and explains a host without any RDMA device.
 pub(super) fn check_drivers(checker: &mut Checker) {
     let (tree, none) = (checker.tree, checker.adapters.is_empty());
-    let (mut driven, mut undriven) = (None, Vec::<(&Family, bool, Vec<String>)>::new());
+    let (mut driven, mut undriven) = (None, Vec::<(&Family, Option<&str>, Vec<String>)>::new());
     for card in tree.list("sys/bus/pci/devices") {
         // Network controllers, and the InfiniBand class of older cards.
         let network = tree
@@ -39,9 +51,10 @@ pub(super) fn check_drivers(checker: &mut Checker) {
             // Normal for the second member of a bond.
             driven = Some((card.name, family));
         } else if bound || none || tree.link_name(&card.path, "physfn").is_none() {
-            match undriven.iter_mut().find(|known| (known.0, known.1) == (family, bound)) {
+            let base = if bound { None } else { driver_for(tree, &card.path) };
+            match undriven.iter_mut().find(|known| (known.0, known.1) == (family, base)) {
                 Some(known) => known.2.push(card.name),
-                None => undriven.push((family, bound, vec![card.name])),
+                None => undriven.push((family, base, vec![card.name])),
             }
         }
     }
@@ -57,26 +70,33 @@ pub(super) fn check_drivers(checker: &mut Checker) {
             if hidden { Error } else { Note },
             "network namespace",
             "each RDMA device belongs to one network namespace (exclusive mode), and this one has none",
-            NETNS_FIX,
+            &netns_fix(checker.process.environment()),
         );
     }
-    for (family, bound, cards) in &undriven {
+    let absent = absent_modules(tree, undriven.iter().map(|(family, ..)| family.module));
+    for (family, base, cards) in &undriven {
         let severity = match (none && !hidden, family.optional) {
             (true, _) => Error,
             (false, false) => Warning,
             (false, true) => Note,
         };
         let module = family.module;
-        let (message, fix) = if *bound {
-            let able = if family.optional { "may be able to do RDMA" } else { "has its base driver" };
-            (format!("the card {able}, but its RDMA driver {module} is not loaded"), checker.modprobe(module))
-        } else {
-            let mut modules = vec![family.pci_drivers[0], module];
+        let (message, mut fix) = if let Some(base) = *base {
+            let mut modules = vec![base, module];
             modules.dedup();
             let fix = checker.modprobe(&modules.join(" "))
                 + "; if the driver refuses the card, `sudo dmesg` says why";
             ("no driver is bound to this RDMA card".into(), fix)
+        } else {
+            let able = if family.optional { "may be able to do RDMA" } else { "has its base driver" };
+            (format!("the card {able}, but its RDMA driver {module} is not loaded"), checker.modprobe(module))
         };
+        if absent.contains(&module) {
+            fix = format!(
+                "this kernel has no {module}: install its extra modules (linux-modules-extra, kernel-modules-extra), a \
+                 newer kernel or the vendor's driver; then {fix}"
+            );
+        }
         checker.report(Code::DriverNotLoaded, severity, &cards.join(", "), &message, &fix);
     }
     if !none || hidden || !undriven.is_empty() {
@@ -103,6 +123,19 @@ pub(super) fn check_drivers(checker: &mut Checker) {
     checker.report(Code::NoAdapter, Error, "host", &message, &fix);
 }
 
+/// Those of `modules` that the running kernel is known not to have on disk.
+fn absent_modules<'a>(tree: &Tree, modules: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut modules: Vec<_> = modules.collect();
+    let release = tree.value("proc/sys/kernel/osrelease").filter(|_| !modules.is_empty());
+    let Some(release) = release else { return Vec::new() };
+    let files = |module: &str| [format!("/{module}.ko"), format!("/{}.ko", module.replace('_', "-"))];
+    let marks: Vec<_> = modules.iter().flat_map(|module| files(module)).chain([".ko".into()]).collect();
+    let marks: Vec<_> = marks.iter().map(String::as_str).collect();
+    let found = tree.excerpt(format!("lib/modules/{release}/modules.dep"), &marks);
+    modules.retain(|module| !found.is_empty() && !files(module).iter().any(|file| found.contains(file)));
+    modules
+}
+
 pub(super) fn check(checker: &mut Checker) {
     // A built-in module may show only by what it provides.
     let missing = |checker: &Checker, module, class| !checker.loaded(module) && !checker.tree.exists(class);
@@ -114,16 +147,18 @@ pub(super) fn check(checker: &mut Checker) {
         let message = "the module is not loaded, so programs that connect by IP address (librdmacm) fail";
         checker.report(Code::CmNotLoaded, Warning, "rdma_ucm", message, &checker.modprobe("rdma_ucm"));
     }
-    if checker.ports().any(|(_, port)| port.is_infiniband())
+    let infiniband = checker.ports().any(|(_, port)| port.is_infiniband());
+    if (infiniband || !checker.management.is_empty())
         && missing(checker, "ib_umad", "sys/class/infiniband_mad")
     {
         let needed = checker.ports().any(|(_, port)| port.is_infiniband() && port.state == PortState::Init);
-        let message =
-            if checker.ports().all(|(adapter, port)| adapter.is_omni_path() || !port.is_infiniband()) {
-                "the module is not loaded, so opafm and fabric tools such as opareport cannot run here"
-            } else {
-                "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here"
-            };
+        let message = if !needed && !checker.management.is_empty() {
+            "the module is not loaded, so nvidia-fabricmanager and fabric tools cannot run here"
+        } else if checker.ports().all(|(adapter, port)| adapter.is_omni_path() || !port.is_infiniband()) {
+            "the module is not loaded, so opafm and fabric tools such as opareport cannot run here"
+        } else {
+            "the module is not loaded, so opensm and fabric tools such as ibnetdiscover cannot run here"
+        };
         checker.report(
             Code::UmadNotLoaded,
             if needed { Warning } else { Note },
@@ -132,51 +167,12 @@ pub(super) fn check(checker: &mut Checker) {
             &checker.modprobe("ib_umad"),
         );
     }
-    check_providers(checker);
     check_peer_memory(checker);
 }
 
 /// EFA has no connection manager.
 pub(super) fn uses_cm(checker: &Checker) -> bool {
     checker.adapters.iter().any(|adapter| adapter.provider != Some("efa"))
-}
-
-fn check_providers(checker: &mut Checker) {
-    let tree = checker.tree;
-    let listed = |folder: &str| -> Vec<String> {
-        let files = tree.list(folder);
-        files.iter().map(|file| format!("{} {}", file.name, tree.head(&file.path, 4096))).collect()
-    };
-    let system = listed("etc/libibverbs.d");
-    let local = [listed("usr/local/etc/libibverbs.d"), listed("usr/etc/libibverbs.d")].concat();
-    let folders =
-        ["lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "lib/powerpc64le-linux-gnu"];
-    let folders: Vec<_> =
-        folders.iter().map(|lib| format!("usr/{lib}/libibverbs")).filter(|f| tree.exists(f)).collect();
-    let libraries: Vec<_> =
-        folders.iter().flat_map(|folder| tree.list(folder)).map(|entry| entry.name).collect();
-    let installed = |provider: &str| {
-        let named = |texts: &[String]| texts.iter().any(|text| text.contains(provider));
-        // Where the libraries live somewhere unknown, the configuration has to be believed.
-        named(&local) || (named(&system) && (folders.is_empty() || named(&libraries)))
-    };
-    let lacking: Vec<_> = (checker.adapters.iter())
-        .filter(|adapter| match adapter.provider {
-            Some("irdma") => !installed("irdma") && !installed("i40iw"),
-            provider => !installed(provider.unwrap_or_default()),
-        })
-        .collect();
-    let severity = if lacking.len() == checker.adapters.len() { Error } else { Warning };
-    for adapter in lacking {
-        let provider = adapter.provider.map_or("provider".into(), |name| format!("{name} provider"));
-        checker.report(
-            Code::ProviderMissing,
-            severity,
-            &adapter.name,
-            &format!("libibverbs has no {provider} installed (see /etc/libibverbs.d), so programs do not see this adapter"),
-            "run `sudo apt install ibverbs-providers` (Debian, Ubuntu) or `sudo dnf install libibverbs` (Fedora, RHEL)",
-        );
-    }
 }
 
 fn check_peer_memory(checker: &mut Checker) {

@@ -1,6 +1,8 @@
 //! What keeps a working adapter below its rate.
 
-use super::{Checker, port_name};
+use std::path::Path;
+
+use super::{Checker, card_and_function, port_name};
 use crate::host::Severity::{Note, Warning};
 use crate::host::text::quote;
 use crate::host::{Adapter, Code, LinkLayer, Port};
@@ -10,13 +12,13 @@ const ROCE_HEADERS: u32 = 80;
 
 pub(super) fn check(checker: &mut Checker) {
     // An EFA is in no slot that its user could change.
-    for adapter in checker.adapters.iter().filter(|adapter| adapter.provider != Some("efa")) {
+    for adapter in checker.network_adapters().into_iter().filter(|adapter| adapter.provider != Some("efa")) {
         slot(checker, adapter);
     }
     for (adapter, port) in checker.ports().filter(|(_, port)| port.is_infiniband()) {
         cable(checker, adapter, port);
     }
-    for (adapter, port) in checker.active_ports() {
+    for (adapter, port) in checker.usable_ports() {
         match port.link_layer {
             LinkLayer::Ethernet if !adapter.iwarp && adapter.provider != Some("efa") => {
                 mtu(checker, adapter, port)
@@ -28,6 +30,26 @@ pub(super) fn check(checker: &mut Checker) {
             _ => {}
         }
     }
+}
+
+/// The other devices that reach this adapter's port, each over a PCIe link of its own (Socket Direct).
+fn twins<'a>(checker: &Checker<'a>, adapter: &Adapter) -> Vec<&'a Adapter> {
+    let tree = checker.tree;
+    let chip = |adapter: &Adapter| {
+        let path = Path::new("sys/class/infiniband").join(&adapter.name).join("sys_image_guid");
+        tree.hex::<u64>(path).filter(|&guid| guid != 0)
+    };
+    let of_interface =
+        |adapter: &Adapter, file| tree.value(adapter.ports.first()?.interfaces.first()?.path.join(file));
+    let is_twin = |other: &&Adapter| {
+        let Some((one, two)) = card_and_function(adapter).zip(card_and_function(other)) else { return false };
+        let same = |file| of_interface(adapter, file).zip(of_interface(other, file)).map(|(a, b)| a == b);
+        one.0 != two.0
+            && (chip(adapter).is_some_and(|own| chip(other) == Some(own))
+                || same("phys_switch_id") == Some(true))
+            && same("phys_port_name").unwrap_or(one.1 == two.1)
+    };
+    checker.adapters.iter().filter(is_twin).collect()
 }
 
 fn slot(checker: &mut Checker, adapter: &Adapter) {
@@ -42,6 +64,22 @@ fn slot(checker: &mut Checker, adapter: &Adapter) {
     let (ceiling, fastest, total) = (link.gbps(), rates().fold(0.0, f64::max), rates().sum::<f64>());
     let better = pci.best_link.filter(|best| best.gbps() > ceiling);
     let exceeds = |rate: f64| rate > ceiling * 1.02;
+    let twins = if exceeds(fastest) { twins(checker, adapter) } else { Vec::new() };
+    let together =
+        ceiling + twins.iter().filter_map(|twin| Some(twin.pci.as_ref()?.link?.gbps())).sum::<f64>();
+    if !twins.is_empty() && (better.is_none() || fastest <= together * 1.02) {
+        let message = format!(
+            "the port is behind {} PCIe links; this one runs at {link}, which sets a ceiling of {ceiling} Gb/s, below \
+             the {fastest:.0} Gb/s of data that the port carries",
+            twins.len() + 1
+        );
+        let names: Vec<_> = twins.iter().map(|twin| &*twin.name).collect();
+        let fix = format!(
+            "use this device and {} at once, each with its own address: together they have {together:.0} Gb/s",
+            names.join(", ")
+        );
+        return checker.report(Code::PcieLimited, Note, &adapter.name, &message, &fix);
+    }
     let (severity, demand) = if exceeds(fastest) {
         let at_its_best = pci.best_link.is_some() && better.is_none();
         (

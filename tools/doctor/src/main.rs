@@ -1,6 +1,7 @@
 //! `rdma-doctor`: why does RDMA not work here, or run slowly?
 #![forbid(unsafe_code)]
 
+mod groups;
 mod json;
 mod text;
 

@@ -4,27 +4,32 @@ use anstyle::{AnsiColor, Style};
 use safe_rdma::host::{Adapter, Finding, LinkLayer, Port, PortState, Severity, printable};
 use termtree::Tree;
 
+use crate::groups::{Group, group};
+
 const BOLD: Style = Style::new().bold();
 
 pub fn report(adapters: &[Adapter], findings: &[Finding]) -> String {
     let mut blocks: Vec<_> = adapters.iter().map(|one| adapter(one).to_string()).collect();
-    blocks.extend(findings.iter().map(finding));
+    let groups = group(adapters, findings);
+    blocks.extend(groups.iter().map(finding));
     let counts = [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
-        let count = findings.iter().filter(|finding| finding.severity == severity).count();
+        let count = groups.iter().filter(|group| group.first.severity == severity).count();
         format!("{count} {severity}{}", if count == 1 { "" } else { "s" })
     });
     blocks.push(if findings.is_empty() { "No problem found.".into() } else { counts.join(", ") });
     blocks.join("\n")
 }
 
-fn finding(Finding { code, severity, subject, message, fix, .. }: &Finding) -> String {
+fn finding(Group { first, others }: &Group) -> String {
+    let Finding { code, severity, subject, message, fix, .. } = first;
     let colour = match severity {
         Severity::Error => AnsiColor::Red,
         Severity::Warning => AnsiColor::Yellow,
         Severity::Note => AnsiColor::Cyan,
     };
     let style = colour.on_default().bold();
-    format!("{style}{severity}[{code}]{style:#} {BOLD}{subject}{BOLD:#}: {message}\n  help: {fix}\n")
+    let also = if others.is_empty() { String::new() } else { format!("  likewise: {}\n", others.join(", ")) };
+    format!("{style}{severity}[{code}]{style:#} {BOLD}{subject}{BOLD:#}: {message}\n  help: {fix}\n{also}")
 }
 
 /// The parts that are known, as one safe line.

@@ -85,6 +85,27 @@ fn memlock_low_weighs_both_limits_and_the_capability() {
 }
 
 #[test]
+fn in_a_user_namespace_the_limit_is_lifted_from_outside() {
+    let host = Machine::roce();
+    host.memlock("65536", "65536").put("proc/self/uid_map", "0 100000 65536");
+    for (cgroup, fix) in [
+        ("0::/", "outside it"),
+        ("0::/system.slice/osd.service", "on the host"),
+        ("0::/docker/1f", "rootless daemon"),
+        ("0::/kubepods/pod1", "LimitMEMLOCK"),
+    ] {
+        host.put("proc/self/cgroup", cgroup).gets("error memlock-low", &[fix]).is_not_told("IPC_LOCK");
+    }
+}
+
+#[test]
+fn an_adapter_that_ib_uverbs_does_not_offer() {
+    let host = Machine::roce();
+    host.remove("sys/class/infiniband_verbs/uverbs0").put("sys/class/infiniband_verbs/abi_version", "6");
+    host.gets("error device-node-missing", &["hca0", "made no device"]);
+}
+
+#[test]
 fn cgroup_limit() {
     let host = Machine::roce();
     host.put("sys/fs/cgroup/user.slice/rdma.max", "hca0 hca_handle=max hca_object=max\ngone hca_handle=0")

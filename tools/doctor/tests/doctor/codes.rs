@@ -23,7 +23,7 @@ fn healthy_hosts_get_nothing() {
 fn every_code_has_a_section_in_the_manual() {
     let manual = include_str!("../../../../docs/troubleshooting.md");
     for code in Code::ALL {
-        assert!(manual.contains(&format!("### `{code}`")), "{code}");
+        assert_eq!(manual.matches(&format!("### `{code}`")).count(), 1, "{code}");
     }
 }
 
@@ -57,19 +57,40 @@ fn modules_not_loaded() {
 }
 
 #[test]
-fn provider_missing() {
-    let host = Machine::roce();
-    host.put("usr/lib64/libibverbs/librxe-rdmav34.so", "").gets("error provider-missing", &["mlx5"]);
-    host.put("usr/lib64/libibverbs/libmlx5-rdmav34.so", "").gets("", &[]);
-    host.remove("etc/libibverbs.d").gets("error provider-missing", &["ibverbs-providers"]);
-    Machine::adapter("mlx5_core", "mlx4").gets("error provider-missing", &[]);
+fn each_familys_card_is_known_with_or_without_its_base_driver() {
+    for (ids, base, module) in [
+        ("0x1dd8;device=0x1002", "ionic", "ionic_rdma"),
+        ("0x10df;device=0x0720", "be2net", "ocrdma"),
+        ("0x8086;device=0x37d0", "i40e", "irdma"),
+        ("0x8086;device=0x1592", "ice", "irdma"),
+        ("0x14e4;device=0x1750", "bnxt_en", "bnxt_re"),
+        ("0x1425;device=0x6401", "cxgb4", "iw_cxgb4"),
+        ("0x1077;device=0x8070", "qede", "qedr"),
+        ("0x19e5;device=0xa222", "hns3", "hns_roce_hw_v2"),
+        ("0x1414;device=0x00ba", "mana", "mana_ib"),
+    ] {
+        let host = Machine::card(base);
+        host.fill(PCI, &format!("vendor={ids}")).gets("error driver-not-loaded", &[&format!("-a {module}`")]);
+        host.remove(&format!("{PCI}/driver"))
+            .gets("error driver-not-loaded", &[&format!("-a {base} {module}`")]);
+    }
+    Machine::card("be2net").gets("error no-adapter", &[]);
+}
+
+#[test]
+fn a_module_that_the_kernel_lacks_must_be_installed_first() {
+    let (host, list) = (Machine::card("hns3"), "lib/modules/6.1.0/modules.dep");
+    host.put("proc/sys/kernel/osrelease", "6.1.0").is_not_told("install");
+    host.put(list, "kernel/hns3.ko.xz:").gets("error driver-not-loaded", &["has no hns_roce_hw_v2"]);
+    host.put(list, "kernel/hns-roce-hw-v2.ko.xz: kernel/hns3.ko.xz").is_not_told("install");
 }
 
 #[test]
 fn netns_exclusive() {
     let host = Machine::roce();
     host.fill("sys/module", "ib_core/parameters/netns_mode=N;mlx5_ib/initstate=live").gets("", &[]);
-    host.remove("sys/class/infiniband").gets("error netns-exclusive", &["rdma dev set"]);
+    host.remove("sys/class/infiniband").gets("error netns-exclusive", &["rdma dev set", "first stop"]);
+    host.put("run/secrets/kubernetes.io", "").gets("error netns-exclusive", &["RDMA CNI"]);
 }
 
 #[test]
@@ -118,7 +139,7 @@ fn no_ip_address() {
     assert_eq!(names(host.host().rdma_interfaces()), ["ib2"]);
     assert_eq!(names(host.host().idle_ipoib_interfaces()), ["ib1"]);
     let host = Machine::adapter("mlx5_core", "mlx5");
-    host.ethernet_port(1).route("eth1", [169, 254, 0, 0]).gets("warning no-ip-address", &["eth1"]);
+    host.ethernet_port(1).gets("warning no-ip-address", &["eth1"]);
     host.port(1, "gids/3=2001:0db8:0000:0000:0000:0000:0000:0001").gets("", &[]);
 }
 

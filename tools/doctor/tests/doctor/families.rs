@@ -1,11 +1,6 @@
 //! Adapters that are neither InfiniBand nor RoCE, with the files that their Linux drivers make.
 
-use crate::machine::{HCA, Machine, PCI, doctor};
-
-/// The report for people.
-fn text(machine: &Machine) -> String {
-    String::from_utf8(doctor(&[&"--root", &machine.root()]).stdout).unwrap()
-}
+use crate::machine::{HCA, Machine, PCI};
 
 fn interfaces(machine: &Machine) -> Vec<String> {
     machine.host().rdma_interfaces().into_iter().map(|interface| interface.name).collect()
@@ -31,7 +26,7 @@ fn iwarp_has_its_interface_and_no_roce() {
     for host in [siw, iwarp("cxgb4", "cxgb4"), iwarp("ice", "irdma")] {
         host.gets("warning no-ip-address", &["eth1 has no IP address"]);
         host.route("eth1", [10, 0, 1, 0]).gets("", &[]);
-        let text = text(&host);
+        let text = host.text();
         assert!(
             text.contains("Ethernet, iWARP") && text.contains("10.0.1.0/24") && !text.contains("RoCE"),
             "{text}"
@@ -70,7 +65,7 @@ fn efa_has_no_lid_no_gid_type_and_no_slot() {
         1,
         "gids/0=fe80:0000:0000:0000:0400:00ff:fe00:0001;gid_attrs/types/0=IB/RoCE v1;pkeys/0=0xffff",
     );
-    let text = text(host.gets("", &[]));
+    let text = host.gets("", &[]).text();
     assert!(text.contains("ACTIVE  EFA\n") && text.contains("GID 0 fe80::400:ff:fe00:1\n"), "{text}");
     assert_eq!(host.host().adapters()[0].ports[0].gids[0].kind, None);
     host.port(1, "rate=400 Gb/sec (4X NDR)").gets("", &[]);
@@ -82,9 +77,9 @@ fn omni_path_is_sent_to_its_own_tools() {
     let host = Machine::adapter("hfi1", "hfi1verbs");
     host.infiniband_port(1).route("ib1", [10, 0, 1, 0]).put("sys/class/net/ib1/mode", "datagram");
     host.port(1, "rate=100 Gb/sec (4X EDR);pkeys/0=0x8001;pkeys/1=0x7fff").gets("", &[]);
-    assert!(text(&host).contains("Omni-Path, 100 Gb/s"));
+    assert!(host.text().contains("Omni-Path, 100 Gb/s"));
     let gets = |expected, tool| {
-        let text = text(host.gets(expected, &[tool]));
+        let text = host.gets(expected, &[tool]).text();
         assert!(["opensm", "ibportstate", "ibnetdiscover"].iter().all(|tool| !text.contains(tool)), "{text}");
     };
     host.port(1, "rate=50 Gb/sec (2X EDR)");

@@ -18,6 +18,11 @@ const STRANGER: &str = "54321";
 
 pub struct Machine(TempDir);
 
+/// A folder in memory, if possible. The tests make some 50,000 small files, and a disk takes most of a minute for that.
+pub fn scratch() -> TempDir {
+    TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
+}
+
 pub fn doctor(arguments: &[&dyn AsRef<std::ffi::OsStr>]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_rdma-doctor")).args(arguments).output().unwrap()
 }
@@ -25,7 +30,7 @@ pub fn doctor(arguments: &[&dyn AsRef<std::ffi::OsStr>]) -> Output {
 impl Machine {
     /// No adapter, and an ordinary user in a shell.
     pub fn bare() -> Self {
-        let machine = Self(TempDir::new().unwrap());
+        let machine = Self(scratch());
         machine.put("proc/net/route", "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask");
         machine.put("proc/self/cgroup", "0::/user.slice/user-54321.slice/session-1.scope");
         machine.status("").memlock("unlimited", "unlimited");
@@ -90,6 +95,30 @@ impl Machine {
             &format!("sys/class/net/eth{n}"),
             &format!("type=1;flags=0x1003;mtu=9000;ifindex={n};iflink={n}"),
         )
+    }
+
+    /// A further working ConnectX called `hca{n}`, with one port and an address, at a PCI address. Returns its folder.
+    pub fn add_adapter(&self, n: u8, address: &str, infiniband: bool) -> String {
+        let pci = format!("sys/devices/pci0000:00/{address}");
+        let hca = format!("{pci}/infiniband/hca{n}");
+        self.fill(&pci, "vendor=0x15b3").link(&format!("{pci}/driver"), "sys/bus/pci/drivers/mlx5_core");
+        self.link(&format!("sys/class/infiniband/hca{n}"), &hca).link(&format!("{hca}/device"), &pci);
+        self.put(&format!("sys/class/infiniband_verbs/uverbs{n}/ibdev"), &format!("hca{n}"));
+        self.node(&format!("dev/infiniband/uverbs{n}"), 0o666);
+        let port = format!("{hca}/ports/1");
+        self.fill(&port, &format!("state=4: ACTIVE;gids/0=fe80:0000:0000:0000:0002:c903:0000:{n:02x}01"));
+        if infiniband {
+            self.fill(&port, "link_layer=InfiniBand");
+        } else {
+            self.fill(&port, &format!("link_layer=Ethernet;gid_attrs/ndevs/0=net{n}"));
+            self.put(&format!("sys/class/net/net{n}/mtu"), "9000").route(&format!("net{n}"), [10, 1, n, 0]);
+        }
+        hca
+    }
+
+    /// The report for people.
+    pub fn text(&self) -> String {
+        String::from_utf8(doctor(&[&"--root", &self.root()]).stdout).unwrap()
     }
 
     pub fn root(&self) -> &Path {
@@ -158,10 +187,18 @@ impl Machine {
         self.put("proc/self/limits", &format!("Max locked memory         {soft:<21}{hard:<21}bytes"))
     }
 
+    /// Checks that no fix holds `word`.
+    #[track_caller]
+    pub fn is_not_told(&self, word: &str) -> &Self {
+        let findings = self.host().findings();
+        assert!(findings.iter().all(|finding| !finding.fix.contains(word)), "{word:?} in {findings:#?}");
+        self
+    }
+
     /// Checks the findings (`severity code, …`), words in them, the exit status, and that a snapshot agrees.
     #[track_caller]
     pub fn gets(&self, expected: &str, words: &[&str]) -> &Self {
-        let copy = TempDir::new().unwrap();
+        let copy = scratch();
         let output = doctor(&[&"--root", &self.root(), &"--json", &"--snapshot", &copy.path()]);
         let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         let findings = report["findings"].as_array().unwrap();
@@ -176,7 +213,7 @@ impl Machine {
             assert!(text.contains(word), "no {word:?} in {text}");
         }
         assert!(findings.iter().all(|finding| !field(finding, "fix").is_empty()));
-        assert_eq!(output.status.code(), Some(expected.contains("error").into()));
+        assert_eq!(output.status.code(), Some(expected.starts_with("error").into()));
         assert_eq!(doctor(&[&"--root", &copy.path(), &"--json"]), output, "the snapshot differs");
         self
     }

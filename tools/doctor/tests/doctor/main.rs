@@ -5,3 +5,5 @@ mod codes;
 mod families;
 mod machine;
 mod odd_input;
+mod ports;
+mod providers;

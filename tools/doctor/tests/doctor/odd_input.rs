@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use safe_rdma::host::Host;
-use tempfile::TempDir;
 
-use crate::machine::{HCA, Machine, PCI, doctor};
+use crate::machine::{HCA, Machine, PCI, doctor, scratch};
 
 fn paths_under(folder: &Path, paths: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
@@ -30,10 +29,12 @@ fn any_path_may_be_odd_and_the_snapshot_still_agrees() {
         |path| assert!(Command::new("mkfifo").arg(path).status().unwrap().success()),
     ];
     let (machine, mut paths) = (Machine::infiniband(), Vec::new());
+    machine.port(1, "counters/link_downed=1");
+    machine.fill("usr/lib64", "libibverbs.so.1=-rdmav34.so;libibverbs/libmlx4-rdmav34.so=");
     paths_under(machine.root(), &mut paths);
     assert!(paths.len() > 50);
     for path in paths {
-        let (scratch, host) = (TempDir::new().unwrap(), machine.host());
+        let (scratch, host) = (scratch(), machine.host());
         fs::rename(&path, scratch.path().join("original")).unwrap();
         for (index, spoil) in spoilers.iter().enumerate() {
             spoil(&path);
@@ -83,7 +84,7 @@ fn device_text_stays_text() {
     host.put(&format!("{HCA}/node_desc"), "\x1b[2J\nerror\u{9b} Mellanox Technologies");
     fs::rename(host.path("sys/class/net/ib1"), host.path("sys/class/net/a;$(b)")).unwrap();
     host.gets("warning no-ip-address, note default-node-description", &["dev 'a;$(b)'"]);
-    let text = String::from_utf8(doctor(&[&"--root", &host.root()]).stdout).unwrap();
+    let text = host.text();
     assert!(text.contains(r#""\u{1b}[2J\nerror\u{9b} Mellanox"#), "{text}");
     assert!(text.chars().all(|c| c == '\n' || !c.is_control()));
 }
@@ -99,7 +100,7 @@ hca0  provider mlx5, GUID 0x0002c90300000010, \"node1 hca0\"
 
 No problem found.
 ";
-    assert_eq!(String::from_utf8(doctor(&[&"--root", &Machine::roce().root()]).stdout).unwrap(), expected);
+    assert_eq!(Machine::roce().text(), expected);
 }
 
 #[test]
