@@ -57,6 +57,12 @@ impl Lane {
         self.link.engine().is_over()
     }
 
+    /// Ends its connection.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn end(&self, error: crate::error::Error) {
+        self.link.engine().end(error);
+    }
+
     /// The pieces in flight.
     pub(crate) fn in_flight(&self) -> impl Iterator<Item = Range<usize>> {
         self.runs.iter().flatten().map(|run| run.pieces.clone())

@@ -100,6 +100,8 @@ impl Options {
             true => 0,
             false => slack(sends).min(slack(sends + receives + 1)).min(MOST_RUN_SLOTS),
         };
+        // An adapter's limit need not be a power of two.
+        let run_slots = run_slots.min(limits.max_queue_depth.saturating_sub(sends + 1));
         let sends = sends + run_slots;
         let (queue, channel) = match &self.completion_queue {
             Some(queue) => (Arc::clone(queue), None),

@@ -21,7 +21,7 @@ const SEND: &str = "send a message";
 /// One connection to a peer over up to 8 pairs of adapters. The [module](super) says what it promises.
 ///
 /// Clones are the same connection, and any number of tasks can use it at once. When the last one is dropped it is closed in
-/// the background. Any of its futures can be dropped.
+/// the background. It ends when the runtime that made it shuts down. Any of its futures can be dropped.
 #[derive(Clone)]
 pub struct Rails(Arc<Handle>);
 
@@ -61,6 +61,7 @@ impl Rails {
 
     /// Every rail has joined.
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
+        shared.end_with_runtime();
         let state = shared.state();
         Self(Arc::new(Handle {
             shared: Arc::clone(shared),

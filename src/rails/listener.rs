@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::shared::Shared;
+use super::shared::{Shared, found_dead};
 use super::wire::{Hello, MARK};
 use super::{MAX_RAILS, Options, Rails};
 use crate::error::{Error, ErrorKind, Result, one_to};
@@ -27,9 +27,11 @@ const BACKLOG: usize = 128;
 /// refused. Its addresses stay in use until its connections have ended, so that their rails can come back.
 pub struct Listener {
     sockets: Vec<Arc<crate::tokio::Listener>>,
-    ready: tokio::sync::Mutex<mpsc::Receiver<Result<Rails>>>,
+    ready: Arc<Receiver>,
     _tasks: Arc<Tasks>,
 }
+
+type Receiver = tokio::sync::Mutex<mpsc::Receiver<Result<Rails>>>;
 
 /// Dropping it ends them.
 type Tasks = OnceCell<JoinSet<()>>;
@@ -38,6 +40,7 @@ type Tasks = OnceCell<JoinSet<()>>;
 struct Entrance {
     connections: Mutex<HashMap<u128, Weak<Shared>>>,
     ready: mpsc::Sender<Result<Rails>>,
+    receiver: Weak<Receiver>,
     tasks: Weak<Tasks>,
 }
 
@@ -64,15 +67,17 @@ impl Listener {
             sockets.push(Arc::new(crate::tokio::Listener::bind_with(address, &options).await?));
         }
         let ((sender, ready), tasks) = (mpsc::channel(BACKLOG), Arc::new(Tasks::new()));
+        let ready = Arc::new(Receiver::new(ready));
         let entrance = Arc::new(Entrance {
             connections: Mutex::default(),
             ready: sender,
+            receiver: Arc::downgrade(&ready),
             tasks: Arc::downgrade(&tasks),
         });
         tasks.get_or_init(|| {
             sockets.iter().map(|socket| Arc::clone(&entrance).watch(Arc::clone(socket))).collect()
         });
-        Ok(Self { sockets, ready: ready.into(), _tasks: tasks })
+        Ok(Self { sockets, ready, _tasks: tasks })
     }
 
     /// The addresses that it listens on.
@@ -137,8 +142,7 @@ impl Entrance {
         let domain = shared.state().rails[index].as_ref().map(|rail| Arc::clone(&rail.domain));
         let is_first = domain.is_none();
         if !is_first {
-            let error = Error::new(ErrorKind::ConnectionLost, "", "the peer has found the rail dead");
-            shared.take_down(index, epoch - 1, error);
+            shared.take_down(index, epoch - 1, found_dead());
         }
         let options =
             domain.into_iter().fold(request.options().clone(), |options, domain| options.domain(domain));
@@ -151,7 +155,8 @@ impl Entrance {
                 shared.abort();
                 outcome.err().into_iter().for_each(|error| drop(self.ready.try_send(Err(error))));
             }
-            Ok(_) => {}
+            // The peer may have used this try before it gave up, and then waits to hear that this end is gone.
+            Ok(_) => shared.take_down(index, epoch, found_dead()),
             Err(error) => shared.take_down(index, epoch, error),
         }
     }
@@ -179,14 +184,16 @@ impl Entrance {
         let shared = Shared::new(hello.rails, patience, tasks.map(|tasks| tasks as _));
         connections.retain(|_, shared| shared.strong_count() > 0);
         connections.insert(hello.id, Arc::downgrade(&shared));
-        let joining = Arc::clone(&shared);
+        let (joining, receiver) = (Arc::clone(&shared), Weak::clone(&self.receiver));
         tokio::spawn(async move {
             let is_whole = joining.until(|state| match state.joined().count() == hello.rails {
                 false => state.end.as_ref().map(|_| false),
                 true => Some(true),
             });
-            match timeout(patience.saturating_mul(hello.rails as u32), is_whole).await {
-                Ok(true) => drop(place.send(Ok(Rails::new(&joining)))),
+            let is_whole = timeout(patience.saturating_mul(hello.rails as u32), is_whole).await;
+            // Rails that were sent after the receiver had gone would stay in the channel, which they keep alive.
+            match (is_whole, receiver.upgrade()) {
+                (Ok(true), Some(_receiver)) => drop(place.send(Ok(Rails::new(&joining)))),
                 _ => joining.abort(),
             }
         });

@@ -108,7 +108,7 @@ impl Shared {
             trace!(rail = index, local = %connection.local_addr(), peer = %connection.peer_addr(), "rail up");
             self.rails_have_changed();
         } else {
-            connection.abort();
+            self.destroy(index, connection);
         }
         is_up
     }
@@ -157,8 +157,7 @@ impl Shared {
                 self.state().mail.acknowledge(status)?;
                 let orphans = self.state().note_peer_destroyed(&status);
                 for connection in orphans {
-                    let error = Error::new(ErrorKind::ConnectionLost, "", "the peer has found the rail dead");
-                    connection.link().engine().end(error);
+                    connection.link().engine().end(found_dead());
                 }
                 self.rails_have_changed();
             }
@@ -170,13 +169,8 @@ impl Shared {
     pub(super) fn take_down(&self, index: usize, epoch: u32, error: Error) {
         let connection =
             self.state().connection(index).filter(|&(_, own)| own <= epoch).map(|(it, _)| it.clone());
-        let refusal = connection.and_then(|connection| {
-            connection.abort();
-            connection.link().engine().undestroyed.clone()
-        });
-        if let Some(refusal) = refusal {
-            let cause = format!("the bytes of dead rail {index} may still land, since {}", refusal.reason());
-            return self.end(Error::new(ErrorKind::ConnectionLost, "", cause));
+        if connection.is_some_and(|connection| !self.destroy(index, &connection)) {
+            return;
         }
         let mut state = self.state();
         let (_connection, end) = (state.note_destroyed(index, epoch, &error), state.without_rails(&error));
@@ -189,6 +183,29 @@ impl Shared {
             tracing::warn!(rail = index, %local, %peer, cause = error.reason(), "rail down");
         }
         end.map_or_else(|| self.rails_have_changed(), |error| self.end(error));
+    }
+
+    /// Destroys a queue pair of rail `index`, and tells whether the adapter agreed. If not, the rails end.
+    fn destroy(&self, index: usize, connection: &Connection) -> bool {
+        connection.abort();
+        let Some(refusal) = connection.link().engine().undestroyed.clone() else { return true };
+        let cause = format!("the bytes of dead rail {index} may still land, since {}", refusal.reason());
+        self.end(Error::new(ErrorKind::ConnectionLost, "", cause));
+        false
+    }
+
+    /// Has the rails end if the current runtime shuts down, which drops the tasks that serve them.
+    pub(super) fn end_with_runtime(self: &Arc<Self>) {
+        struct Guard(Arc<Shared>);
+
+        impl Drop for Guard {
+            fn drop(&mut self) {
+                self.0.end(closed("this end"));
+            }
+        }
+
+        let guard = Guard(Arc::clone(self));
+        tokio::spawn(async move { guard.0.unless_ended(future::pending::<()>()).await });
     }
 
     /// Ends the rails with `error`, unless they have ended. After a close, each connection is closed in the background.
@@ -244,6 +261,10 @@ impl Shared {
         let error = state.end.clone().filter(|_| !state.mail.has_delivered_messages());
         error.map_or(Ok(()), |error| Err(error.with_operation("deliver the last messages")))
     }
+}
+
+pub(super) fn found_dead() -> Error {
+    Error::new(ErrorKind::ConnectionLost, "", "the peer has found the rail dead")
 }
 
 /// The result of the future that is ready first.

@@ -166,7 +166,9 @@ impl State {
 
     /// The next frame for the connection of rail `index` in `epoch`, and what that has carried afterwards.
     pub(super) fn due(&self, index: usize, epoch: u32) -> Option<(Bytes, Carried)> {
-        let carried = self.rails[index].as_ref().filter(|rail| rail.epoch == epoch)?.carried;
+        // After the end nothing is due: a status could then name a queue pair that is still being closed.
+        let carried =
+            self.rails[index].as_ref().filter(|rail| rail.epoch == epoch && self.end.is_none())?.carried;
         if carried.status < self.status_version {
             let mut status =
                 Status { arrived: self.mail.arrived, taken: self.mail.taken, ..Status::default() };

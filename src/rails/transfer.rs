@@ -33,6 +33,7 @@ const MOST_LOSSES: usize = 8;
 /// target. It goes on when a rail dies, and fails only
 ///
 /// - if a block is bad, or the peer refuses its key, which also costs that rail until it is reconnected;
+/// - if a working adapter refuses its requests, as when a read on iWARP cannot pin its sink;
 /// - if every rail has died;
 /// - with [`TimedOut`](ErrorKind::TimedOut) if the peer's runtime does not confirm a death.
 ///
@@ -233,6 +234,11 @@ impl Striping {
                 self.bytes_left -= if self.progress.posted(count) { 0 } else { bytes }
             }
             Poll::Ready(Err(_)) if lane.is_over() => *has_died = true,
+            // The adapter's fault, and not that of the blocks.
+            Poll::Ready(Err(error)) if error.errno() == Some(libc::EIO) => {
+                lane.end(error);
+                *has_died = true;
+            }
             Poll::Ready(Err(error)) => self.progress.fail(error),
         }
         true

@@ -1,9 +1,11 @@
 //! Many blocks in one call, on one connection and over rails.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use safe_rdma::{
-    Arena, ArenaOptions, BufferPool, ErrorKind, Frozen, Outcome, ReadWrite, RemoteSlice, Status,
+    Arena, ArenaOptions, BufferPool, CompletionChannel, CompletionQueue, ErrorKind, Frozen, Outcome,
+    ProtectionDomain, ReadWrite, RemoteSlice, Status,
 };
 
 use crate::support::*;
@@ -75,6 +77,42 @@ fn scattered_blocks_of_every_kind_arrive_ahead_of_their_notice() {
         }
         assert!(own.into_owner::<Vec<u8>>().unwrap() == bytes);
         assert_eq!(pool.available(), 64);
+    }
+}
+
+#[test]
+fn reads_and_writes_of_both_ends_share_a_connection() {
+    const LEN: usize = 12_000;
+    let context = Arc::new(listener(server_address(), &options()).context().unwrap());
+    let channel = Arc::new(CompletionChannel::new(&context).unwrap());
+    let queue =
+        CompletionQueue::builder(&context, 512).direct(only_direct()).channel(&channel).build().unwrap();
+    let plain = options().plain(!is_iwarp());
+    let shared = plain
+        .clone()
+        .domain(Arc::new(ProtectionDomain::new(&context).unwrap()))
+        .completion_queue(Arc::new(queue));
+    for (ours, theirs) in [(options(), options().send_depth(1)), (plain, shared)] {
+        let (client, server) = join(&listener(server_address(), &theirs), &from_near(&ours));
+        std::thread::scope(|scope| {
+            for (near, far, reads) in [(&client, &server), (&server, &client)]
+                .into_iter()
+                .flat_map(|(a, b)| [(a, b, false), (a, b, true)])
+            {
+                scope.spawn(move || {
+                    let [own, other] =
+                        [near, far].map(|end| Arena::new(end.domain(), LEN, ReadWrite).unwrap());
+                    let (source, sink) = if reads { (&other, &own) } else { (&own, &other) };
+                    let (bytes, remote) = (pattern(4, LEN), other.remote().unwrap());
+                    source.copy_in(0, &bytes).unwrap();
+                    let ranges = (0..LEN).step_by(100).rev().map(|at| at..at + 100);
+                    let blocks = ranges.map(|at| (own.range(at.clone()).unwrap(), remote.slice(at).unwrap()));
+                    if reads { near.read_many(blocks).wait() } else { near.write_many(blocks).wait() }
+                        .unwrap();
+                    assert!(bytes_of(sink) == bytes);
+                });
+            }
+        });
     }
 }
 

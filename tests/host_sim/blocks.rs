@@ -1,5 +1,7 @@
 //! Many blocks on one connection, where the network can be held: what is in flight, and what a fault leaves.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use safe_rdma::net::{Transfer, Writes};
 
 use crate::*;
@@ -216,4 +218,24 @@ fn no_buffer_returns_while_the_adapter_keeps_the_key_of_one_sink() {
     let read = client.read_many([(); 2].map(|()| (pool.try_take().unwrap(), theirs.remote().unwrap())));
     let back = read.wait().unwrap_err().into_inner().unwrap();
     assert_eq!((count(&back, Outcome::is_done), back.buffers().len(), pool.available()), (0, 0, 0));
+}
+
+#[test]
+fn a_transfer_that_is_unwound_forgotten_or_left_alone_holds_up_no_other() {
+    let site = Site::new(Adapter::connectx(), MIB);
+    let pools = [(); 3].map(|()| BufferPool::new(site.client.domain(), 300, 100).unwrap());
+    // The iterator panics when the pool runs dry.
+    let blocks = (0..=300).map(|_| (pools[0].try_take().unwrap(), site.theirs.remote().unwrap()));
+    assert!(catch_unwind(AssertUnwindSafe(|| site.client.write_many(blocks))).is_err());
+    assert_eq!(pools[0].available(), 300);
+
+    // The first fills the queue, and the second waits in line.
+    site.two.fabric.hold();
+    let [mut kept, mut forgotten] = [&pools[1], &pools[2]].map(|pool| site.write_all(pool));
+    assert!(!kept.wait_for(Duration::ZERO) && !forgotten.wait_for(Duration::ZERO));
+    std::mem::forget(forgotten);
+    site.two.fabric.release();
+    site.check(site.write_all(&pools[0]).wait().unwrap().outcomes());
+    assert_eq!((kept.wait().unwrap().buffers().len(), pools[2].available()), (300, 0));
+    site.client.abort();
 }

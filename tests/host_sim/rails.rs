@@ -1,5 +1,7 @@
 //! Rails over two links, with a fault at every step.
 
+mod races;
+
 use std::net::SocketAddr;
 use std::pin::pin;
 
@@ -16,18 +18,24 @@ const BLOCK: usize = 72;
 const BLOCKS: usize = 850;
 const LEN: usize = BLOCK * BLOCKS;
 
-/// Two hosts with two adapters each. Rail `i` is between `clients[i]` and `servers[i]`.
-struct Hosts {
+/// Two hosts with `RAILS` adapters each. Rail `i` is between `clients[i]` and `servers[i]`.
+struct Hosts<const RAILS: usize = 2> {
     fabric: Fabric,
-    clients: [Node; 2],
-    servers: [Node; 2],
+    clients: [Node; RAILS],
+    servers: [Node; RAILS],
     each: Options,
 }
 
 impl Hosts {
     fn of(adapter: Adapter) -> Self {
+        Self::with_rails(adapter)
+    }
+}
+
+impl<const RAILS: usize> Hosts<RAILS> {
+    fn with_rails(adapter: Adapter) -> Self {
         let fabric = Fabric::new();
-        let [clients, servers] = [(); 2].map(|()| [(); 2].map(|()| fabric.add(adapter.clone())));
+        let [clients, servers] = [(); 2].map(|()| [(); RAILS].map(|()| fabric.add(adapter.clone())));
         // No probe comes to the rescue of a lost wake-up.
         Self { fabric, clients, servers, each: Options::new().keepalive(Duration::from_secs(3600)) }
     }
@@ -57,7 +65,11 @@ impl Hosts {
 
     /// Runs `test`, which must leave nothing behind.
     fn run(&self, test: impl Future<Output = ()>) {
-        runtime().block_on(async {
+        self.run_on(&runtime(), test);
+    }
+
+    fn run_on(&self, runtime: &Runtime, test: impl Future<Output = ()>) {
+        runtime.block_on(async {
             let all = async {
                 test.await;
                 until(|| self.fabric.objects() == 0).await;
@@ -106,9 +118,13 @@ struct Memory {
 
 impl Memory {
     fn new(client: &Rails, server: &Rails, seed: u64) -> Self {
-        let (own, theirs) = (client.arena(LEN, ReadWrite).unwrap(), server.arena(LEN, ReadWrite).unwrap());
+        Self::with_blocks(client, server, seed, BLOCKS)
+    }
+
+    fn with_blocks(client: &Rails, server: &Rails, seed: u64, count: usize) -> Self {
+        let [own, theirs] = [client, server].map(|end| end.arena(count * BLOCK, ReadWrite).unwrap());
         let (mut random, mut order, mut bytes) =
-            (fastrand::Rng::with_seed(seed), Vec::from_iter(0..BLOCKS), vec![0; LEN]);
+            (fastrand::Rng::with_seed(seed), Vec::from_iter(0..count), vec![0; count * BLOCK]);
         random.shuffle(&mut order);
         random.fill(&mut bytes);
         Self { remote: server.remote(&theirs).unwrap(), own, theirs, order, bytes }
@@ -147,9 +163,10 @@ enum Fault {
 
 /// Tells whether the transfer got as far as the step.
 async fn round(hosts: &Hosts, seed: u64, fault: Fault, at_step: usize) -> bool {
+    const LEN: usize = 83 * BLOCK;
     let (client, server) = hosts.join().await;
     let (memory, rail, fabric) =
-        (Memory::new(&client, &server, seed), (seed / 2 % 2) as usize, &hosts.fabric);
+        (Memory::with_blocks(&client, &server, seed, LEN / BLOCK), (seed / 2 % 2) as usize, &hosts.fabric);
     let (transfer, sink) = memory.transfer(&client, seed % 2 == 1);
     let (mut transfer, mut step) = (pin!(transfer), 0u8);
     // In each step, the runs that were posted in the one before complete.
@@ -195,9 +212,7 @@ async fn round(hosts: &Hosts, seed: u64, fault: Fault, at_step: usize) -> bool {
 
 #[test]
 fn a_fault_on_one_rail_at_any_step_leaves_no_wrong_or_late_byte() {
-    for (adapter, seeds) in
-        [(Adapter::connectx(), 0..4), (Adapter::broadcom(), 4..6), (Adapter::iwarp(), 6..8)]
-    {
+    let sweep = |adapter: Adapter, seeds: std::ops::Range<u64>| {
         for (seed, fault) in seeds.flat_map(|seed| {
             [Fault::Cut, Fault::Delay, Fault::Hold, Fault::ClientDriver, Fault::ServerDriver]
                 .map(|fault| (seed, fault))
@@ -205,13 +220,21 @@ fn a_fault_on_one_rail_at_any_step_leaves_no_wrong_or_late_byte() {
             let (mut step, mut was_met) = (0, true);
             while was_met {
                 println!("{adapter:?}, seed {seed}, {fault:?} at step {step}");
-                let hosts = Hosts::of(adapter.clone());
+                let mut hosts = Hosts::of(adapter.clone());
+                // Runs have 5 requests.
+                hosts.each = hosts.each.send_depth(10).receive_depth(4).message_size(64);
                 hosts.run(async { was_met = round(&hosts, seed, fault, step).await });
                 step += 1;
             }
             assert!(step > 4, "the transfer had only {step} steps");
         }
-    }
+    };
+    // A round mostly sleeps.
+    thread::scope(|scope| {
+        scope.spawn(|| sweep(Adapter::broadcom(), 4..6));
+        scope.spawn(|| sweep(Adapter::iwarp(), 6..8));
+        sweep(Adapter::connectx(), 0..4);
+    });
 }
 
 /// Only the peer's word keeps a write that sits in the network from landing after its copy.
@@ -342,8 +365,10 @@ fn a_dead_rail_comes_back_with_its_keys_and_the_last_one_ends_every_call() {
             hosts.on(rail, Fabric::cut);
             until(|| [&client, &server].iter().all(|end| !end.stats()[rail].is_up)).await;
             memory.transfer(&client, false).0.await.unwrap();
+            // Any later, that could also fail a try to connect that is about to succeed.
+            hosts.fabric.exhaust_retries();
             hosts.on(rail, Fabric::mend);
-            hosts.hurried(until(|| [&client, &server].iter().all(|end| end.stats()[rail].is_up))).await;
+            until(|| [&client, &server].iter().all(|end| end.stats()[rail].is_up)).await;
             let before = client.stats().remove(rail);
             assert!(before.deaths == deaths && before.last_error.is_some(), "{before:?}");
             memory.transfer(&client, true).0.await.unwrap();
