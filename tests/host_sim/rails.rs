@@ -207,6 +207,9 @@ async fn round(hosts: &Hosts, seed: u64, fault: Fault, at_step: usize) -> bool {
     client.close().await.unwrap();
     assert_eq!(server.receive().await.unwrap_err().kind(), ErrorKind::Closed, "a message came twice");
     assert!(bytes_of(sink) == [0xee; LEN], "a late byte");
+    // A rail that is half reconnected would hold up the check for leaks, until its timeout.
+    server.abort();
+    fabric.exhaust_retries();
     usize::from(step) > at_step
 }
 
@@ -233,7 +236,8 @@ fn a_fault_on_one_rail_at_any_step_leaves_no_wrong_or_late_byte() {
     thread::scope(|scope| {
         scope.spawn(|| sweep(Adapter::broadcom(), 4..6));
         scope.spawn(|| sweep(Adapter::iwarp(), 6..8));
-        sweep(Adapter::connectx(), 0..4);
+        scope.spawn(|| sweep(Adapter::connectx(), 0..2));
+        sweep(Adapter::connectx(), 2..4);
     });
 }
 
