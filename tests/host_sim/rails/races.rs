@@ -17,10 +17,11 @@ fn rails_that_finish_joining_after_their_listener_was_dropped_are_ended() {
         let addresses = listener.local_addrs();
         let dial = async |rail: u8| {
             let address = addresses[usize::from(rail)];
-            safe_rdma::tokio::Connection::connect_with(address, &hello(2, rail)).await.unwrap()
+            safe_rdma::tokio::Connection::connect_with(address, &hello(2, rail)).await
         };
-        let first = dial(0).await;
+        let first = dial(0).await.unwrap();
         drop(listener);
+        // It may be ended before it has heard of its acceptance.
         let _second = dial(1).await;
         while first.receive().await.is_ok() {}
     });
