@@ -62,8 +62,10 @@ fn a_transfer_goes_on_when_an_adapter_is_removed_or_fails_a_post() {
                 fault(&hosts);
                 hosts.hurried(transfer).await.unwrap();
                 assert!(bytes_of(sink) == memory.bytes);
-                // A close would wait for a rail that is half reconnected.
-                server.abort();
+                // Neither a close nor a try to connect is left to wait for its timeout.
+                [client, server].iter().for_each(Rails::abort);
+                drop(memory);
+                hosts.hurried(until(|| hosts.fabric.objects() == 0)).await;
             });
         }
     }
