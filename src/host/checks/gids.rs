@@ -22,7 +22,8 @@ pub(super) fn has_none(tree: &Tree, adapter: &Adapter, port: &Port) -> bool {
 pub(super) fn interface_fix(environment: &Environment) -> &'static str {
     match environment {
         Environment::Kubernetes => {
-            "set hostNetwork: true, or give the pod an interface on this port (SR-IOV, macvlan or IPoIB, through Multus)"
+            "set hostNetwork: true, or give the pod an interface on this port (SR-IOV, macvlan or IPoIB, \
+             through Multus)"
         }
         Environment::Docker | Environment::Podman => {
             "start the container with --network host, or give it an interface on this port (a macvlan network)"
@@ -48,7 +49,9 @@ pub(super) fn check(checker: &mut Checker) {
             _ if port.link_layer != LinkLayer::Ethernet => (
                 false,
                 String::new(),
-                "see `sudo dmesg`; a virtual function needs `sudo ip link set PF vf N port_guid GUID` on the host".into(),
+                "see `sudo dmesg`; a virtual function needs `sudo ip link set PF vf N port_guid GUID` on \
+                 the host"
+                    .into(),
             ),
             Some(own) if is_uplink(own) => (
                 true,
@@ -58,13 +61,18 @@ pub(super) fn check(checker: &mut Checker) {
                      eswitch set {card} mode legacy`"
                 ),
             ),
-            None if environment.is_container() => {
-                (true, ": none of its interfaces is in the container".into(), interface_fix(environment).into())
-            }
+            None if environment.is_container() => (
+                true,
+                ": none of its interfaces is in the container".into(),
+                interface_fix(environment).into(),
+            ),
             own => {
                 let master = own.and_then(|own| tree.link_name(&own.path, "master"));
                 let name = quote(master.as_deref().or(own.map(|own| &*own.name)).unwrap_or("INTERFACE"));
-                let mut fix = format!("GIDs come from the interface: see that `ip address show {name}` has it up, with an address");
+                let mut fix = format!(
+                    "GIDs come from the interface: see that `ip address show {name}` \
+                     has it up, with an address"
+                );
                 if adapter.pci.is_some() {
                     fix += &format!(", and that `devlink dev param show {card} name enable_roce` says true");
                 }

@@ -45,7 +45,8 @@ pub(super) fn check(checker: &mut Checker) {
             Code::NoSubnetManager,
             if alone { Error } else { Note },
             &port_name(adapter, port),
-            "this port manages the host's NVSwitches and leads to no other host; it stays in INIT, so the GPUs have no NVLink",
+            "this port manages the host's NVSwitches and leads to no other host; it stays in INIT, so \
+             the GPUs have no NVLink",
             "on the host, install nvlsm and run `sudo modprobe ib_umad && sudo systemctl restart nvidia-fabricmanager`",
         );
     }

@@ -11,7 +11,8 @@ use crate::host::text::quote;
 use crate::host::tree::Tree;
 use crate::host::{Adapter, Code};
 
-const INSTALL: &str = "run `sudo apt install ibverbs-providers` (Debian, Ubuntu) or `sudo dnf install libibverbs` (Fedora, RHEL)";
+const INSTALL: &str = "run `sudo apt install ibverbs-providers` (Debian, Ubuntu) or `sudo dnf install \
+                       libibverbs` (Fedora, RHEL)";
 
 struct Fault {
     code: Code,
@@ -115,7 +116,8 @@ fn missing(installed: &Installation, family: &Family, library: Option<&Library>)
         }
         (None, Some(since)) => {
             format!(
-                "it comes with rdma-core {since} or later, or from the vendor; if the distribution's is that new, {INSTALL}"
+                "it comes with rdma-core {since} or later, or from the vendor; if the distribution's is \
+                 that new, {INSTALL}"
             )
         }
         (None, None) => INSTALL.into(),

@@ -111,7 +111,8 @@ pub(super) fn check_drivers(checker: &mut Checker) {
         Some((card, family)) => (
             format!("{} is loaded, but made no RDMA device for the card at {card}", family.module),
             format!(
-                "see `sudo dmesg`, and whether `devlink dev param show {}` has RDMA switched off; or use Soft-RoCE: {soft}",
+                "see `sudo dmesg`, and whether `devlink dev param show {}` has RDMA switched off; or use \
+                 Soft-RoCE: {soft}",
                 quote(&format!("pci/{card}"))
             ),
         ),
@@ -197,6 +198,7 @@ fn check_peer_memory(checker: &mut Checker) {
         } else {
             "nvidia_peermem is not loaded, so GPU memory can be registered only as a dma-buf, not by address"
         },
-        "run `sudo modprobe nvidia_peermem` (it needs the vendor's OFED), or use dma-buf with NVIDIA's open kernel modules",
+        "run `sudo modprobe nvidia_peermem` (it needs the vendor's OFED), or use dma-buf with NVIDIA's \
+         open kernel modules",
     );
 }

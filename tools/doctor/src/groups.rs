@@ -48,7 +48,8 @@ fn likewise(first: &Finding, other: &Finding, names: &BTreeSet<String>) -> Optio
 
 /// The words of `new` that are not those of `old`, if only words that `may_change` did.
 fn changed_words<'a>(old: &'a str, new: &'a str, may_change: impl Fn(&str) -> bool) -> Option<Vec<&'a str>> {
-    let words = |text: &'a str| text.split(' ').map(|word| word.trim_matches(['`', ',', ';', ':', '(', ')']));
+    let words =
+        |text: &'a str| text.split(' ').map(|word| word.trim_matches(['`', '\'', ',', ';', ':', '(', ')']));
     let changed = || words(old).zip(words(new)).filter(|(old, new)| old != new);
     (words(old).count() == words(new).count()
         && changed().all(|(old, new)| may_change(old) && may_change(new)))
