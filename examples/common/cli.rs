@@ -1,59 +1,92 @@
 //! Reading the command line, and ending with one line if something is wrong.
 
+use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use clap::Parser;
-use safe_rdma::Mtu;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Command, Parser};
 
 use super::Result;
+use super::advice::{self, Wording};
+
+/// What a program adds to its flags.
+pub trait Program: Parser {
+    /// Its own words for the library's.
+    const WORDING: Wording = &[];
+    /// The program whose command lines it takes.
+    const MODEL: &str = "";
+    /// The flags of that program which it lacks, separated by spaces. Two names of one flag are joined by `/`.
+    const LACKS: &str = "";
+}
 
 /// Parses the command line and runs `program`. The status is 2 for a bad flag, 1 for any other failure.
-pub fn main<O: Parser>(program: impl FnOnce(O) -> Result<()>) -> ExitCode {
-    let (message, status) = match O::try_parse().map(program) {
+pub fn main<O: Program>(program: impl FnOnce(O) -> Result<()>) -> ExitCode {
+    let (message, status) = match parse().map(program) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(failure)) => (format!("error: {failure}"), 1),
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(usage) => {
-            let text = usage.to_string();
-            let first_paragraph = text.lines().take_while(|line| !line.is_empty()).map(str::trim);
-            (first_paragraph.collect::<Vec<_>>().join(" ") + " (see --help)", 2)
-        }
+        Ok(Err(failure)) => (format!("error: {}", advice::reword(&failure.to_string(), O::WORDING)), 1),
+        Err(usage) => (format!("error: {usage} (see --help)"), 2),
     };
     eprintln!("{}", message.replace(|c: char| c.is_control() && c != '\n', "?"));
     ExitCode::from(status)
 }
 
-/// A number of bytes. `K`, `KB` and `KiB` all mean 1024, as `K` does to perftest.
-pub fn size(text: &str) -> Result<usize> {
-    match parse_size::Config::new().with_binary().parse_size(text.trim()) {
-        Ok(size @ 1..=0x8000_0000) => Ok(size as usize),
-        _ => Err("expected a size from 1 to 2G, such as 4096, 64K or 1MiB".into()),
+fn parse<O: Program>() -> Result<O, String> {
+    let mut command = O::command();
+    command.build();
+    let mut flags = long_flags(&command);
+    let lacking = O::LACKS.split([' ', '/']).filter_map(|name| name.strip_prefix("--"));
+    flags.extend(lacking.map(|name| (name, name)));
+    let mut words: Vec<OsString> = env::args_os().collect();
+    for word in words.iter_mut().skip(1).take_while(|word| *word != "--") {
+        let Some(text) = word.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
+        let (typed, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+        *word = format!("--{}{value}", full_name(typed, &flags)?).into();
     }
+    O::try_parse_from(words).map_err(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        let unknown =
+            error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+        let unknown = unknown.map(ToString::to_string);
+        if let Some(flag) =
+            O::LACKS.split(' ').find(|flag| flag.split('/').any(|name| Some(name) == unknown.as_deref()))
+        {
+            return format!("{}'s {flag} is not supported", O::MODEL);
+        }
+        let text = error.to_string();
+        let first_paragraph = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+        first_paragraph.map(str::trim).collect::<Vec<_>>().join(" ")
+    })
 }
 
-/// An MTU in bytes.
-pub fn mtu(text: &str) -> Result<Mtu> {
-    let mtu = size(text).ok().and_then(|bytes| Mtu::new(bytes).ok());
-    mtu.ok_or_else(|| "expected 256, 512, 1024, 2048 or 4096".into())
+/// Each long name and alias, with the name of its flag.
+fn long_flags(command: &Command) -> Vec<(&str, &str)> {
+    let mut flags: Vec<_> = command.get_subcommands().flat_map(long_flags).collect();
+    for (flag, long) in command.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?))) {
+        flags.extend(flag.get_all_aliases().into_iter().flatten().chain([long]).map(|name| (name, long)));
+    }
+    flags
 }
 
-/// A time in seconds, with or without its `s`.
-pub fn seconds(text: &str) -> Result<Duration> {
-    match text.trim().trim_end_matches(['s', 'S']).trim_end().parse() {
-        Ok(seconds @ 0.001..=1e7) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("expected seconds from 0.001 to 10000000, such as 10 or 0.5".into()),
+/// The flag that `typed` is, or is the start of, in either case and with `-` or `_`. clap's own abbreviations know
+/// neither, and call an ambiguous one unexpected.
+fn full_name<'a>(typed: &'a str, flags: &[(&'a str, &'a str)]) -> Result<&'a str, String> {
+    let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+    let closest_first: [&dyn Fn(&str) -> bool; 3] =
+        [&|name| fold(name) == fold(typed), &|name| name.starts_with(typed), &|name| {
+            fold(name).starts_with(&fold(typed))
+        }];
+    for fits in closest_first {
+        let mut found: Vec<_> = flags.iter().filter(|(name, _)| fits(name)).map(|&(_, long)| long).collect();
+        found.sort_unstable();
+        found.dedup();
+        match found[..] {
+            [] => {}
+            [only] => return Ok(only),
+            _ => return Err(format!("--{typed} is ambiguous: it could be --{}", found.join(", --"))),
+        }
     }
-}
-
-/// A host name or an address. An IPv6 address may be in brackets.
-pub fn host(text: &str) -> Result<String> {
-    let text = text.trim();
-    if text.contains("]:") || text.matches(':').count() == 1 {
-        return Err("give the port with -p".into());
-    }
-    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text) {
-        "" => Err("expected a host name or an address".into()),
-        host => Ok(host.into()),
-    }
+    Ok(typed)
 }

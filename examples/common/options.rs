@@ -5,13 +5,15 @@ use std::time::Duration;
 use clap::Args;
 use safe_rdma::{Context, Mtu, Port, ProtectionDomain, QueuePair};
 
-use super::{Result, cli};
+use super::values::{self, number};
+use super::{Meeting, Result};
 
 /// The GID index is not among them: it is `-x` to perftest and `-g` to `ibv_rc_pingpong`.
 #[derive(Clone, Args)]
+#[command(next_help_heading = "Finding the peer")]
 pub struct SharedOptions {
     /// The server's name or address. Without one, this is the server
-    #[arg(value_parser = cli::host)]
+    #[arg(value_parser = values::host, help_heading = None)]
     pub host: Option<String>,
     /// Run both ends in this process
     #[arg(long, conflicts_with = "host")]
@@ -20,23 +22,28 @@ pub struct SharedOptions {
     #[arg(short = 'd', long = "ib-dev")]
     pub device: Option<String>,
     /// The device's port [default: the first active one]
-    #[arg(short = 'i', long = "ib-port", value_name = "PORT")]
+    #[arg(short = 'i', long = "ib-port", value_name = "PORT", value_parser = number::<u8>(0..=255))]
     pub device_port: Option<u8>,
     /// The port that the server listens on
-    #[arg(short, long, default_value_t = 18515)]
+    #[arg(short, long, default_value_t = 18515, value_parser = number::<u16>(0..=65535))]
     pub port: u16,
-    /// Connect through rdma_cm, which picks the device, the GID and the MTU from the address [default: only on iWARP]
-    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm")]
+    /// Connect through rdma_cm: the address picks device, GID and MTU
+    #[arg(short = 'R', long = "rdma_cm")]
     pub rdma_cm: bool,
     /// Print one JSON object instead of text
-    #[arg(long)]
+    #[arg(long, help_heading = "Output")]
     pub json: bool,
     /// Give up on a peer that shows no sign of life for this long
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = cli::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
     pub timeout: Duration,
 }
 
 impl SharedOptions {
+    pub fn meeting(&self) -> Meeting {
+        let (host, port, timeout) = (self.host.clone(), self.port, self.timeout);
+        Meeting { host, port, timeout, source: None, only_ipv6: false, class: None }
+    }
+
     /// Opens the device and the port that the flags name, or else the first active ones. A device without
     /// reliable connections, and a `size` that the port cannot carry, are refused here, before any wait for a peer.
     pub fn open(&self, size: usize) -> Result<(Context, Port)> {

@@ -1,33 +1,39 @@
 //! The TCP connection over which two programs tell each other where their queue pairs are.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Failure, GRACE_PERIOD, PeerGone, RETRY_PAUSE, Result, Role, addresses, timed_out};
+use socket2::{Domain, Socket, Type};
+
+use super::{Failure, GRACE_PERIOD, Meeting, PeerGone, RETRY_PAUSE, Result, Role, timed_out};
 
 pub struct Tcp {
     stream: TcpStream,
     pub role: Role,
+    /// This end's, and the peer's.
+    pub addresses: (IpAddr, IpAddr),
 }
 
 impl Tcp {
-    /// Connects to `host`, or without one waits for a client.
-    pub fn new(host: Option<&str>, port: u16, timeout: Duration) -> Result<Self> {
-        host.map_or_else(|| Self::accept(port, timeout), |host| Self::connect(host, port, timeout))
+    /// Connects to the server, or waits for a client.
+    pub fn new(meeting: &Meeting) -> Result<Self> {
+        meeting.host.as_ref().map_or_else(|| Self::accept(meeting), |host| Self::connect(host, meeting))
     }
 
     fn from_stream(stream: TcpStream, role: Role, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(timeout))?;
-        Ok(Self { stream, role })
+        let theirs = stream.peer_addr().map_err(|_| PeerGone)?;
+        let addresses = (stream.local_addr()?.ip().to_canonical(), theirs.ip().to_canonical());
+        Ok(Self { stream, role, addresses })
     }
 
-    /// Waits for one client, on IPv4 and IPv6.
-    fn accept(port: u16, timeout: Duration) -> Result<Self> {
+    /// Waits for one client.
+    fn accept(&Meeting { port, timeout, source, .. }: &Meeting) -> Result<Self> {
         let (listeners, port) =
-            listen(port).map_err(|error| format!("cannot listen on port {port}: {error}"))?;
+            listen(source, port).map_err(|error| format!("cannot listen on port {port}: {error}"))?;
         eprintln!("Waiting for a client on TCP port {port}");
         let start = Instant::now();
         while start.elapsed() < timeout {
@@ -43,13 +49,13 @@ impl Tcp {
     }
 
     /// Connects to the first address of `host` that answers.
-    fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
-        let addresses = addresses(host, port)?;
+    fn connect(host: &str, meeting: &Meeting) -> Result<Self> {
+        let (addresses, &Meeting { port, timeout, source, .. }) = (meeting.addresses(host)?, meeting);
         let start = Instant::now();
         loop {
             let mut error = io::Error::from(ErrorKind::AddrNotAvailable);
-            for address in &addresses {
-                match TcpStream::connect_timeout(address, timeout / addresses.len() as u32) {
+            for &address in &addresses {
+                match connect(source, address, timeout / addresses.len() as u32) {
                     Ok(stream) => return Self::from_stream(stream, Role::Client, timeout),
                     Err(other) if error.kind() != ErrorKind::ConnectionRefused => error = other,
                     Err(_) => {}
@@ -104,17 +110,36 @@ impl Tcp {
     }
 }
 
-/// Listens on every address, and returns the port, which the kernel picks if `port` is 0.
-fn listen(port: u16) -> io::Result<(Vec<TcpListener>, u16)> {
-    let first = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)) {
-        Err(error) if error.kind() != ErrorKind::AddrInUse => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
-        }
-        outcome => outcome,
+fn connect(source: Option<IpAddr>, server: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+    if let Some(source) = source {
+        socket.bind(&SocketAddr::new(source, 0).into()).map_err(|error| not_ours(source, error))?;
+    }
+    socket.connect_timeout(&server.into(), timeout)?;
+    Ok(socket.into())
+}
+
+fn not_ours(address: IpAddr, error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::AddrNotAvailable => io::Error::other(format!("{address} is not an address of this host")),
+        _ => error,
+    }
+}
+
+/// Listens on `only`, or on every address, and returns the port, which the kernel picks if `port` is 0.
+fn listen(only: Option<IpAddr>, port: u16) -> io::Result<(Vec<TcpListener>, u16)> {
+    let first = match only {
+        Some(address) => TcpListener::bind((address, port)).map_err(|error| not_ours(address, error)),
+        None => match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)) {
+            Err(error) if error.kind() != ErrorKind::AddrInUse => {
+                TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+            }
+            outcome => outcome,
+        },
     }?;
     let port = first.local_addr()?.port();
     // This succeeds only where the IPv6 socket does not take IPv4 too (net.ipv6.bindv6only).
-    let second = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+    let second = only.is_none().then(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).ok()).flatten();
     let listeners: Vec<_> = [first].into_iter().chain(second).collect();
     listeners.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
     Ok((listeners, port))

@@ -4,13 +4,13 @@ use std::io::{Write, stdout};
 use std::time::Instant;
 
 use crate::client::Client;
-use crate::common::{Result, cli};
+use crate::common::{Result, values};
 use crate::wire::{CHUNK, Request};
 
 #[derive(clap::Args)]
 pub struct Plan {
     /// The size of the large object
-    #[arg(long, default_value = "16M", value_parser = cli::size)]
+    #[arg(long, default_value = "16M", value_parser = values::size)]
     size: usize,
     /// How often to put it and to get it
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]

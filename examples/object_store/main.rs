@@ -24,7 +24,7 @@ use safe_rdma::tokio::Listener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use client::Client;
-use common::{Failure, Result, cli};
+use common::{Failure, Result, cli, values};
 use store::whose_disk;
 
 /// An object store over RDMA. ADDR is host:port. A NAME is any 1 to 127 bytes of UTF-8, and an
@@ -35,9 +35,11 @@ struct Options {
     #[command(subcommand)]
     command: Command,
     /// Seconds that a client waits for a connection, a reply or a restart, and a server for a silent client
-    #[arg(long, global = true, default_value = "30", value_parser = cli::seconds)]
+    #[arg(long, global = true, default_value = "30", value_parser = values::seconds)]
     timeout: Duration,
 }
+
+impl cli::Program for Options {}
 
 #[derive(clap::Subcommand)]
 enum Command {

@@ -2,6 +2,7 @@
 //! only for the disk or an adapter, never for a client's program, so a stalled client cannot keep one.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use safe_rdma::{BufferPool, ProtectionDomain};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::common::{Failure, Result};
+use crate::common::{Failure, Result, advice};
 use crate::store::{Object, Store, Upload, whose_disk};
 use crate::wire::{self, CHUNK, MOST_OPEN, PAGE_VERSION, Reply, Request::*};
 
@@ -42,7 +43,7 @@ pub async fn serve(listener: Listener, store: Store, limits: Limits, patience: D
         .idle_timeout(patience)
         // A close must not overtake its open, nor an open the close that makes room for it.
         .in_order(|body| matches!(wire::decode(body), Ok(Open { .. } | Create { .. } | Close { .. })))
-        .on_error(|peer, error| eprintln!("{}{error}", peer.map_or(String::new(), |at| format!("{at}: "))));
+        .on_error(|peer, error| log(peer, error));
     let mut serving = Box::pin(server.serve_each(listener, |incoming| {
         let pool = pool_in(incoming.domain()?, &pools, limits.buffers)?;
         let (objects, uploads) = Default::default();
@@ -151,11 +152,16 @@ async fn in_time<T>(call: &Request, transfer: impl Future<Output = T>) -> Result
 }
 
 fn disconnect(call: &Request, reason: Failure) -> Failure {
-    eprintln!("{}: {reason}", call.peer_addr());
+    log(Some(call.peer_addr()), &reason);
     call.disconnect();
     reason
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no holder panics")
+}
+
+fn log(peer: Option<SocketAddr>, error: impl ToString) {
+    let peer = peer.map_or(String::new(), |address| format!("{address}: "));
+    eprintln!("{peer}{}", advice::reword(&error.to_string(), &[]));
 }

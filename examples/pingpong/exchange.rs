@@ -6,7 +6,7 @@ use safe_rdma::{Endpoint, Gid, QueuePair};
 
 use crate::common::cm::UnconnectedPair;
 use crate::common::tcp::Tcp;
-use crate::common::{Result, Role, timed_out, unexpected_message};
+use crate::common::{GRACE_PERIOD, PeerGone, Result, Role, timed_out, unexpected_message};
 
 const ADDRESS_LEN: usize = 52;
 /// The client's last message. `ibv_rc_pingpong` sends `done` here, accepts any five bytes, and closes
@@ -14,20 +14,24 @@ const ADDRESS_LEN: usize = 52;
 /// to notice if the other dies.
 const KEEP_OPEN: &[u8; 5] = b"sr/1\0";
 
-/// Connects `pair`. Also returns the TCP connection, if the peer keeps it open.
+/// Connects the queue pair that `build` makes, which on a server gets the client's GID. Also returns the TCP connection, if the peer keeps it open.
 ///
 /// Packets are routed by GID only if this end `needs_gid`, or is a server whose client sent one.
 /// `ibv_rc_pingpong` fails if it is sent a GID and has no -g.
 pub fn connect(
-    pair: UnconnectedPair,
+    build: impl FnOnce(&Tcp, Option<Gid>) -> Result<UnconnectedPair>,
     mut tcp: Tcp,
     needs_gid: bool,
     timeout: Duration,
 ) -> Result<(QueuePair<'static>, Option<Tcp>)> {
-    if tcp.role == Role::Client {
+    let (pair, peer) = if tcp.role == Role::Client {
+        let pair = build(&tcp, None)?;
         tcp.send(&encode(&gid_only_if(needs_gid, pair.endpoint()?)))?;
-    }
-    let peer = decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?;
+        (pair, decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?)
+    } else {
+        let peer = decode(&receive(&mut tcp, ADDRESS_LEN, timeout)?)?;
+        (build(&tcp, Some(peer.gid()))?, peer)
+    };
     let uses_gid = needs_gid || (tcp.role == Role::Server && peer.gid() != Gid::default());
     let pair = pair.connect(&gid_only_if(uses_gid, peer))?;
     let keep_open = if tcp.role == Role::Client {
@@ -38,6 +42,38 @@ pub fn connect(
         receive(&mut tcp, KEEP_OPEN.len(), timeout)? == KEEP_OPEN && tcp.send(KEEP_OPEN).is_ok()
     };
     Ok((pair, keep_open.then_some(tcp)))
+}
+
+/// Over a connection that was kept open, each end sends its flags when it ends, and a NUL. One that is killed
+/// sends none, and neither does release 0.1.0, which ignores them.
+pub struct LastWords {
+    tcp: Option<Tcp>,
+    pub theirs: Vec<u8>,
+}
+
+impl LastWords {
+    pub fn new(tcp: Option<Tcp>) -> Self {
+        Self { tcp, theirs: Vec::new() }
+    }
+
+    /// Fails if the peer has ended.
+    pub fn check(&mut self) -> Result<()> {
+        self.tcp.as_mut().map_or(Ok(()), |tcp| tcp.receive(&mut self.theirs, Duration::ZERO))?;
+        if self.theirs.is_empty() { Ok(()) } else { Err(PeerGone.into()) }
+    }
+
+    pub fn say(&mut self, flags: &str) {
+        if let Some(tcp) = &mut self.tcp {
+            // The peer may have gone.
+            let _ = tcp.send(format!("{flags}\0").as_bytes());
+        }
+    }
+
+    /// Waits a moment for the peer's flags, and says whether it hung up without them.
+    pub fn hear(&mut self) -> bool {
+        let Some(tcp) = self.tcp.as_mut().filter(|_| self.theirs.is_empty()) else { return false };
+        tcp.receive(&mut self.theirs, GRACE_PERIOD).is_err()
+    }
 }
 
 fn gid_only_if(keep: bool, endpoint: Endpoint) -> Endpoint {

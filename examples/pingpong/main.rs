@@ -1,6 +1,7 @@
 //! The round trip of a message. Either end can be rdma-core's `ibv_rc_pingpong`. See `docs/programs.md`.
 #![forbid(unsafe_code)]
 
+mod cause;
 #[path = "../common/mod.rs"]
 mod common;
 mod exchange;
@@ -9,16 +10,18 @@ mod report;
 mod round_trips;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
+use cause::Evidence;
 use common::cm::{self, Connector};
+use common::path::Local;
 use common::tcp::Tcp;
-use common::{Result, both_ends};
+use common::{GRACE_PERIOD, PeerGone, Result, both_ends, gid};
+use exchange::LastWords;
 use options::Options;
 use report::Report;
 use round_trips::Resources;
 use safe_rdma::cm::CmId;
-use safe_rdma::{Context, Mtu, Port, QueuePair};
+use safe_rdma::{Context, Mtu, Port, QueuePair, QueuePairBuilder};
 
 /// That of `ibv_rc_pingpong`.
 const DEFAULT_MTU: usize = 1024;
@@ -33,26 +36,26 @@ fn main() -> ExitCode {
 
 fn run(options: &Options, context: Context, port: Port) -> Result<Report> {
     let shared = &options.shared;
-    let (host, timeout, server_options) = (shared.host.as_deref(), shared.timeout, options.clone());
+    let (meeting, server_options) = (shared.meeting(), options.clone());
     match (shared.rdma_cm, shared.loopback) {
         (true, true) => {
-            let (server, client) = Connector::pair(&context, &port)?;
+            let (server, client) = Connector::pair(&context, &port, &meeting)?;
             both_ends(move || over_cm(&server_options, server).map(drop), || over_cm(options, client))
         }
-        (true, false) => over_cm(options, Connector::new(host, shared.port)?),
+        (true, false) => over_cm(options, Connector::new(&meeting)?),
         (false, true) => {
-            let (server, client) = Tcp::pair(timeout)?;
+            let (server, client) = Tcp::pair(shared.timeout)?;
             let (server_context, server_port) = (context.clone(), port.clone());
             both_ends(
                 move || over_tcp(&server_options, &server_context, &server_port, || Ok(server)).map(drop),
                 || over_tcp(options, &context, &port, || Ok(client)),
             )
         }
-        (false, false) => over_tcp(options, &context, &port, || Tcp::new(host, shared.port, timeout)),
+        (false, false) => over_tcp(options, &context, &port, || Tcp::new(&meeting)),
     }
 }
 
-/// The queue pair is made before `connect_tcp` waits for the peer, so that a bad setting shows at once.
+/// A queue pair is made before `connect_tcp` waits for the peer, so that a bad setting shows at once.
 fn over_tcp(
     options: &Options,
     context: &Context,
@@ -63,27 +66,47 @@ fn over_tcp(
     if let Some(mtu) = options.mtu.filter(|&mtu| mtu > port.mtu()) {
         return Err(format!("-m {mtu} is more than the port's MTU, {}", port.mtu()).into());
     }
-    let mtu = options.mtu.unwrap_or(Mtu::new(DEFAULT_MTU)?);
-    let resources = Resources::new(options, context)?;
-    let mut builder = QueuePair::builder(&resources.domain).port(port.number()).mtu(mtu);
-    if let Some(index) = options.gid_index {
-        builder = builder.gid_index(index);
-    }
-    let (pair, tcp) = (resources.build_pair(builder)?, connect_tcp()?);
-    let role = tcp.role;
+    let mtu = options.mtu.unwrap_or(Mtu::new(DEFAULT_MTU)?).min(port.mtu());
+    let mut resources = Resources::new(options, context)?;
+    let build = |gid_index: Option<u8>| {
+        let builder = QueuePair::builder(&resources.domain).port(port.number()).mtu(mtu);
+        resources.build_pair(gid_index.into_iter().fold(builder, QueuePairBuilder::gid_index))
+    };
+    drop(build(options.gid_index)?);
+    let tcp = connect_tcp()?;
+    let (role, (address, peer)) = (tcp.role, tcp.addresses);
     let needs_gid = port.needs_global_route() || options.gid_index.is_some();
-    let (pair, mut tcp) = exchange::connect(pair, tcp, needs_gid, options.shared.timeout)?;
-    let check_peer = || tcp.as_mut().map_or(Ok(()), |tcp| tcp.receive(&mut Vec::new(), Duration::ZERO));
-    Ok(Report::new(context, resources.run(pair, role, check_peer)?))
+    let build =
+        |tcp: &Tcp, clients| build(options.gid_index.or(gid::choose(port, tcp.addresses, clients, false)?));
+    let (mut pair, tcp) = exchange::connect(build, tcp, needs_gid, options.shared.timeout)?;
+    let local = Local::new(context, Some(port.number()), pair.endpoint()?.gid(), Some(address))?;
+    let is_watched = tcp.is_some();
+    let (mut words, flags) = (LastWords::new(tcp), cause::flags(options, Some(mtu)));
+    let times = resources.run(&mut pair, role, &local, || words.check());
+    words.say(&flags);
+    let times = times.map_err(|failure| {
+        let peer_gone = words.hear();
+        let (flags, passed) = ((&flags[..], &words.theirs[..]), resources.passed);
+        Evidence { options, local, peer, mtu, flags, is_watched, peer_gone, passed }.explain(failure)
+    });
+    Ok(Report::new(context, times?))
 }
 
 fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
+    let flags = cause::flags(options, None);
+    connector.greetings.0 = flags.clone().into();
     let build = |id: &CmId| {
         let resources = Resources::new(options, &id.context()?)?;
         Ok((resources.build_pair(id.queue_pair(&resources.domain))?, resources))
     };
-    let (id, pair, resources) = connector.connect(options.shared.timeout, build, || Ok(()))?;
+    let (id, mut pair, mut resources) = connector.connect(build, || Ok(()))?;
     cm::note_device(&id, options.shared.device.as_deref());
-    let times = resources.run(pair, connector.role(), || cm::check(&id));
-    Ok(Report::new(&id.context()?, times.map_err(|failure| cm::cause_of(failure, &id))?))
+    let ((local, peer), mtu) = (cm::ends(&id)?, pair.endpoint()?.mtu());
+    let times = resources.run(&mut pair, connector.role(), &local, || cm::check(&id)).map_err(|failure| {
+        let peer_gone = common::path::status(&failure).is_some()
+            && cm::check_for(&id, GRACE_PERIOD).is_err_and(|ended| ended.is::<PeerGone>());
+        let (flags, passed) = ((&flags[..], &connector.greetings.1[..]), resources.passed);
+        Evidence { options, local, peer, mtu, flags, is_watched: true, peer_gone, passed }.explain(failure)
+    });
+    Ok(Report::new(&id.context()?, times?))
 }

@@ -10,7 +10,8 @@ use safe_rdma::{
 };
 
 use crate::common::cm::UnconnectedPair;
-use crate::common::{Result, Role, timed_out};
+use crate::common::path::{Local, Stalled};
+use crate::common::{Result, Role};
 use crate::options::Options;
 
 /// Receive buffers. The server can be sending one back while the other is posted for the next message.
@@ -25,6 +26,8 @@ pub struct Resources<'a> {
     queue: Arc<CompletionQueue<'static>>,
     channel: Arc<CompletionChannel<'static>>,
     scratch: Scratch,
+    /// Whether any message has got through.
+    pub passed: bool,
 }
 
 impl<'a> Resources<'a> {
@@ -33,7 +36,7 @@ impl<'a> Resources<'a> {
         let channel = Arc::new(CompletionChannel::new(&context)?);
         let queue = Arc::new(CompletionQueue::builder(&context, 2 * BUFFERS + 1).channel(&channel).build()?);
         let domain = Arc::new(ProtectionDomain::new(&context)?);
-        Ok(Self { options, domain, queue, channel, scratch: Scratch::new(2) })
+        Ok(Self { options, domain, queue, channel, scratch: Scratch::new(2), passed: false })
     }
 
     /// A queue pair with its receives posted.
@@ -49,9 +52,10 @@ impl<'a> Resources<'a> {
     /// Makes every round trip, and returns the microseconds from each message to the next. The server
     /// cannot time the first, so it has one fewer. `check_peer` fails if the peer is gone.
     pub fn run(
-        mut self,
-        mut pair: QueuePair,
+        &mut self,
+        pair: &mut QueuePair,
         role: Role,
+        local: &Local,
         mut check_peer: impl FnMut() -> Result<()>,
     ) -> Result<Vec<f32>> {
         let (size, rounds) = (self.options.size, self.options.iterations);
@@ -81,8 +85,9 @@ impl<'a> Resources<'a> {
                     posted += 1;
                 }
             }
-            let done = self.next_done(&mut pair, &mut check_peer)?;
+            let done = self.next_done(pair, local, &mut check_peer)?;
             done.check()?;
+            self.passed = true;
             let free = if done.is_receive() {
                 let message = done.finish()?;
                 if message.len() != size {
@@ -131,6 +136,7 @@ impl<'a> Resources<'a> {
     fn next_done(
         &mut self,
         pair: &mut QueuePair,
+        local: &Local,
         check_peer: &mut impl FnMut() -> Result<()>,
     ) -> Result<Done> {
         // A slow link needs time for a large message.
@@ -158,14 +164,12 @@ impl<'a> Resources<'a> {
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
             if waited >= time_limit {
-                return Err(format!(
-                    "{}: {}",
-                    timed_out("the peer did not answer", time_limit),
-                    pair.explain()
-                )
-                .into());
+                return Err(Stalled("the peer did not answer", time_limit).into());
             }
             if waited - checked_at >= PEER_CHECK_INTERVAL {
+                if waited.as_secs() > checked_at.as_secs() {
+                    local.check()?;
+                }
                 checked_at = waited;
                 peer_status = check_peer();
             }

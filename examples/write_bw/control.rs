@@ -3,8 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::common::path::Local;
 use crate::common::tcp::Tcp;
-use crate::common::{Result, Role, timed_out, unexpected_message};
+use crate::common::{GRACE_PERIOD, PeerGone, Result, Role, timed_out, unexpected_message};
 use crate::memory::Target;
 use crate::messages::Messages;
 use crate::wire::{Encoding, PairInfo};
@@ -12,6 +13,9 @@ use crate::wire::{Encoding, PairInfo};
 /// Sent while writing, if the peer is `write_bw`. No encoded `PairInfo` starts with this byte.
 const HEARTBEAT: u8 = b'.';
 const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const LOCAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an end works between two looks for the peer's message.
+const WORK_INTERVAL: Duration = Duration::from_millis(1);
 
 pub enum Link {
     Tcp(Tcp),
@@ -26,6 +30,8 @@ pub struct Control {
     pub peer_is_write_bw: bool,
     /// The memory that perftest writes to. It sends no heartbeats, so changes here show that it is alive.
     pub perftest_target: Option<Target>,
+    /// What to look at while the peer is silent.
+    pub local: Option<Local>,
     inbox: Vec<u8>,
     timeout: Duration,
 }
@@ -38,6 +44,7 @@ impl Control {
             encoding: Encoding::Binary,
             peer_is_write_bw: false,
             perftest_target: None,
+            local: None,
             inbox: Vec::new(),
             timeout,
         }
@@ -67,7 +74,7 @@ impl Control {
 
     /// Waits until the inbox holds `len` bytes, for as long as the peer shows signs of life.
     fn expect(&mut self, len: usize, after_heartbeats: bool) -> Result<()> {
-        let mut alive = Instant::now();
+        let (mut alive, mut checked) = (Instant::now(), Instant::now());
         loop {
             if after_heartbeats {
                 self.skip_heartbeats();
@@ -84,6 +91,9 @@ impl Control {
                     true => timed_out("the peer gave no sign of life", self.timeout),
                     false => unexpected_message(&format!("a message of {len} bytes"), &self.inbox),
                 });
+            } else if alive.max(checked).elapsed() >= LOCAL_CHECK_INTERVAL {
+                checked = Instant::now();
+                self.local.as_ref().map_or(Ok(()), Local::check)?;
             }
         }
     }
@@ -120,6 +130,46 @@ impl Control {
             Role::Client => self.send_info(ours).and_then(|()| self.receive_info()),
             Role::Server => self.receive_info().and_then(|theirs| self.send_info(ours).map(|()| theirs)),
         }
+    }
+
+    /// As `exchange_info`, but calls `work` over and over until the peer's message starts to arrive. `work` says
+    /// whether it saw a sign of life.
+    pub fn exchange_info_while(
+        &mut self,
+        ours: &PairInfo,
+        mut work: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        if self.role == Role::Client {
+            self.send_info(ours)?;
+        }
+        let mut alive = Instant::now();
+        self.skip_heartbeats();
+        while self.inbox.is_empty() {
+            let (start, mut is_alive) = (Instant::now(), false);
+            while start.elapsed() < WORK_INTERVAL {
+                is_alive |= work()?;
+            }
+            if self.receive(Duration::ZERO)? || is_alive {
+                alive = Instant::now();
+            } else if alive.elapsed() >= self.timeout {
+                return Err(timed_out("the peer gave no sign of life", self.timeout));
+            }
+            self.skip_heartbeats();
+        }
+        self.receive_info()?;
+        if self.role == Role::Server { self.send_info(ours) } else { Ok(()) }
+    }
+
+    /// Waits a moment for the peer to hang up. A process that is killed may lose its queue pairs and its memory first.
+    pub fn peer_hangs_up(&mut self) -> bool {
+        let start = Instant::now();
+        while start.elapsed() < GRACE_PERIOD.min(self.timeout / 2) {
+            self.inbox.clear();
+            if let Err(failure) = self.receive(PEER_CHECK_INTERVAL) {
+                return failure.is::<PeerGone>();
+            }
+        }
+        false
     }
 
     /// To be called while this end writes: sends a heartbeat if the peer understands them, and fails

@@ -3,11 +3,14 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use safe_rdma::{CompletionQueue, Frozen, RemoteSlice, Scratch, Source};
+use safe_rdma::{Frozen, RemoteSlice, Scratch, Source};
 
-use crate::common::{Result, timed_out};
+use crate::common::Result;
+use crate::common::path::Stalled;
+use crate::cpu::Ticks;
 use crate::options::Options;
 use crate::post_loop::{self, Shape, Writer};
+use crate::queues::{Queues, Transport};
 use crate::rate::{Sample, peak_rate, rate};
 use crate::report::Row;
 
@@ -18,49 +21,74 @@ const CLOCK_INTERVAL: Duration = Duration::from_millis(1);
 /// With -D: more writes than any run posts, yet few enough to add up over every writer.
 const ENDLESS: u64 = 1 << 49;
 
-/// The part of a timed run that counts. As in perftest, it leaves out a quarter at each end,
+/// What a measurement tells while it runs.
+pub enum Progress {
+    /// The first write has completed.
+    Answered,
+    /// This fraction is done.
+    Done(f64),
+    /// With --run_infinitely, the figures since the last such.
+    Period(Row),
+}
+
+/// The part of a timed run that counts. As in perftest, it leaves out -f at each end, or a quarter
 /// rounded down to whole seconds. It is extended until it holds a completion.
 struct Window {
     duration: Duration,
-    from: Option<Sample>,
-    to: Option<Sample>,
+    margin: Duration,
+    wants_cpu: bool,
+    from: Option<(Sample, Option<Ticks>)>,
+    row: Option<Row>,
 }
 
 impl Window {
-    fn new(duration: Duration) -> Self {
-        Self { duration, from: None, to: None }
+    fn new(options: &Options, duration: Duration) -> Self {
+        let margin = options.margin.unwrap_or(Duration::from_secs(duration.as_secs() / 4));
+        let margin = if options.endless { Duration::ZERO } else { margin };
+        Self { duration, margin, wants_cpu: options.output.cpu, from: None, row: None }
     }
 
-    /// Takes note of `now`, and says whether to stop posting.
-    fn is_over(&mut self, now: Sample) -> bool {
-        let margin = Duration::from_secs(self.duration.as_secs() / 4);
+    /// Takes note of `now`, and says whether its time is up.
+    fn is_over(&mut self, now: Sample, size: usize) -> bool {
         match self.from {
-            None if now.time >= margin => self.from = Some(now),
-            Some(from) if now.time >= self.duration - margin && now.writes > from.writes => {
-                self.to.get_or_insert(now);
+            None if now.time >= self.margin => self.from = Some((now, Ticks::now(self.wants_cpu))),
+            Some((from, ticks)) if now.time >= self.duration - self.margin && now.writes > from.writes => {
+                self.row
+                    .get_or_insert_with(|| Row { cpu: Ticks::percent_since(ticks), ..row(size, from, now) });
             }
             _ => {}
         }
-        self.to.is_some() && now.time >= self.duration
+        self.row.is_some() && now.time >= self.duration
+    }
+
+    /// Starts again at `now`, for another `period`, and returns the figures so far.
+    fn restart(&mut self, now: Sample, period: Duration) -> Row {
+        (self.from, self.duration) = (Some((now, Ticks::now(self.wants_cpu))), now.time + period);
+        self.row.take().unwrap_or_default()
     }
 }
 
+fn row(size: usize, from: Sample, to: Sample) -> Row {
+    Row { size, iterations: to.writes - from.writes, rate: rate(from, to), ..Row::default() }
+}
+
 /// Writes `size` bytes from `source` to each writer's target, as often or as long as `options` say.
-/// `on_progress` gets the fraction that is done.
-pub fn measure<S: Source + Copy>(
+pub fn measure<T: Transport, S: Source + Copy>(
     options: &Options,
-    (writers, queue): (&mut [Writer], &CompletionQueue),
+    queues: &mut Queues<T>,
     (source, frozen, size): (S, Option<&Frozen>, usize),
     targets: &[RemoteSlice],
-    mut on_progress: impl FnMut(f64) -> Result<()>,
+    on_progress: &mut dyn FnMut(Progress) -> Result<()>,
 ) -> Result<Row> {
-    let shape = Shape { list: options.list.into(), signal_every: options.signal_every() };
+    let (list, immediates) = (options.posting.list.into(), options.immediates);
+    let shape = Shape { list, signal_every: options.signal_every(), immediates };
+    let writers = &mut queues.writers[..];
     let each = if options.duration.is_some() { ENDLESS } else { options.iterations };
     let mut total = each * writers.len() as u64;
     for (writer, &target) in writers.iter_mut().zip(targets) {
         writer.start(frozen, target, each, shape)?;
     }
-    let left = |writers: &[Writer]| {
+    let left = |writers: &[Writer<T>]| {
         writers.iter().map(|writer| writer.unposted + writer.pair.in_flight() as u64).sum::<u64>()
     };
     // One completion may stand for many large writes, which a slow link needs time for.
@@ -73,10 +101,11 @@ pub fn measure<S: Source + Copy>(
     let (mut posts, mut completions) = (samples(), samples());
     let zero = Sample { time: Duration::ZERO, writes: 0 };
     let (mut now, mut progress, mut reported_at) = (zero, zero, Duration::ZERO);
-    let mut window = options.duration.map(Window::new);
+    let mut window = options.duration.map(|duration| Window::new(options, duration));
     let mut rounds = 1u32;
     let start = Instant::now();
-    let (from, to) = loop {
+    let row = loop {
+        let (writers, queue) = (&mut queues.writers[..], &*queues.completions);
         for _ in 0..rounds {
             for writer in &mut *writers {
                 while wants_peak && writer.ready() >= shape.list {
@@ -94,35 +123,44 @@ pub fn measure<S: Source + Copy>(
                 }
             }
         }
-        let before = now.time;
+        let before = now;
         now = Sample { time: start.elapsed(), writes: total.saturating_sub(left(writers)) };
         // Adapt the rounds between clock readings: one takes nanoseconds on an adapter, and
         // milliseconds in an emulator.
-        rounds = if now.time - before < CLOCK_INTERVAL { (rounds * 2).min(256) } else { rounds.div_ceil(2) };
+        let is_quick = now.time - before.time < CLOCK_INTERVAL && !options.posting.events;
+        rounds = if is_quick { (rounds * 2).min(256) } else { rounds.div_ceil(2) };
         if now.writes > progress.writes {
-            progress = now;
+            if mem::replace(&mut progress, now).writes == 0 {
+                on_progress(Progress::Answered)?;
+            }
         } else if now.time - progress.time > time_limit {
-            let stuck = writers.iter().find(|writer| writer.pair.in_flight() > 0).unwrap_or(&writers[0]);
-            return Err(
-                format!("{}: {}", timed_out("no write completed", time_limit), stuck.pair.explain()).into()
-            );
+            return Err(Stalled("no write completed", time_limit).into());
         }
-        if window.as_mut().is_some_and(|window| window.is_over(now)) {
-            for writer in &mut *writers {
-                total -= mem::take(&mut writer.unposted);
-                writer.pair.flush()?;
+        if let Some((window, period)) = window.as_mut().zip(options.duration)
+            && window.is_over(now, size)
+        {
+            if options.endless {
+                on_progress(Progress::Period(window.restart(now, period)))?;
+            } else {
+                for writer in &mut *writers {
+                    total -= mem::take(&mut writer.unposted);
+                    writer.pair.flush()?;
+                }
             }
         }
         if left(writers) == 0 {
-            break window.and_then(|window| window.from.zip(window.to)).unwrap_or((zero, now));
+            break window.and_then(|window| window.row).unwrap_or(row(size, zero, now));
         }
         if now.time - reported_at >= PROGRESS_INTERVAL {
             reported_at = now.time;
             let by_time = options.duration.map(|duration| now.time.div_duration_f64(duration));
-            on_progress(by_time.unwrap_or(now.writes as f64 / total as f64))?;
+            on_progress(Progress::Done(by_time.unwrap_or(now.writes as f64 / total as f64)))?;
+        }
+        if options.posting.events && now.writes == before.writes {
+            writers.iter_mut().try_for_each(Writer::replace_receives)?;
+            queues.sleep()?;
         }
     };
-    writers.iter_mut().for_each(Writer::finish);
-    let peak = wants_peak.then(|| peak_rate(&posts, &completions).max(rate(from, to)));
-    Ok(Row { size, iterations: to.writes - from.writes, peak_rate: peak, rate: rate(from, to) })
+    queues.writers.iter_mut().for_each(Writer::finish);
+    Ok(Row { peak_rate: wants_peak.then(|| peak_rate(&posts, &completions).max(row.rate)), ..row })
 }

@@ -16,6 +16,7 @@ const DEPTH: usize = 8;
 const IWARP_RECEIVES: usize = 600;
 /// More than any version of perftest sends at once.
 const MAX_MESSAGE: usize = 512;
+const REPORT_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Messages {
     pair: QueuePair<'static>,
@@ -42,7 +43,7 @@ impl Messages {
             }
             Ok((pair, pool))
         };
-        let (id, pair, pool) = connector.connect(timeout, build, || Ok(()))?;
+        let (id, pair, pool) = connector.connect(build, || Ok(()))?;
         Ok(Self { pair, id, pool, timeout })
     }
 
@@ -77,7 +78,9 @@ impl Messages {
                 },
                 outcome => outcome?,
             };
-            done.check().map_err(|error| cm::cause_of(error.into(), &self.id))?;
+            // The end of a connection fails its requests, and may be reported only then.
+            done.check()
+                .map_err(|error| cm::check_for(&self.id, REPORT_DELAY).err().unwrap_or(error.into()))?;
             let received = done.is_receive();
             let buffer = done.finish()?;
             if received {

@@ -1,16 +1,22 @@
 //! The posting and polling loop. Nothing here reads a clock, allocates or makes a system call.
 
-use safe_rdma::{CompletionQueue, Frozen, QueuePair, RemoteSlice, Result, Scratch, Source, Write, WriteList};
+use safe_rdma::{
+    CompletionQueue, Connected, Frozen, QueuePair, Receive, RemoteSlice, Result, Scratch, Source, Write,
+    WriteList,
+};
 
 /// One queue pair, whose key is its index among the writers, and the writes that it has yet to post.
-pub struct Writer {
-    pub pair: QueuePair<'static>,
+pub struct Writer<T: Connected> {
+    pub pair: QueuePair<'static, T>,
     target: RemoteSlice,
     pub unposted: u64,
     /// Counts down to the next signalled write.
     until_signal: u64,
     /// The writes of one doorbell, built once. `None` for inline writes.
     list: Option<WriteList>,
+    /// Whether the peer's writes take receives, and how many have.
+    takes_immediates: bool,
+    pub received: u64,
 }
 
 /// How writes are grouped. A `list` above 1 is a multiple of `signal_every`, and divides the total.
@@ -18,15 +24,17 @@ pub struct Writer {
 pub struct Shape {
     pub list: usize,
     pub signal_every: usize,
+    pub immediates: bool,
 }
 
 /// Posts as many writes as fit, up to a number. Each shape has a loop of its own, so that none
 /// tests for another's case.
-pub type PostFn<S> = fn(&mut Writer, S, Shape, usize) -> Result<()>;
+pub type PostFn<T, S> = fn(&mut Writer<T>, S, Shape, usize) -> Result<()>;
 
 impl Shape {
-    pub fn post_fn<S: Source + Copy>(self) -> PostFn<S> {
+    pub fn post_fn<T: Connected, S: Source + Copy>(self) -> PostFn<T, S> {
         match (self.list, self.signal_every) {
+            _ if self.immediates => Writer::with_immediates,
             (1, 1) => Writer::all_signaled,
             (1, _) => Writer::some_signaled,
             _ => Writer::lists,
@@ -34,9 +42,22 @@ impl Shape {
     }
 }
 
-impl Writer {
-    pub fn new(pair: QueuePair<'static>) -> Self {
-        Self { pair, target: RemoteSlice::default(), unposted: 0, until_signal: 0, list: None }
+impl<T: Connected> Writer<T> {
+    pub fn new(pair: QueuePair<'static, T>, takes_immediates: bool) -> Result<Self> {
+        let target = RemoteSlice::default();
+        let mut writer =
+            Self { pair, target, unposted: 0, until_signal: 0, list: None, takes_immediates, received: 0 };
+        writer.replace_receives()?;
+        Ok(Self { received: 0, ..writer })
+    }
+
+    /// Posts a receive for each one that a write with immediate data has taken.
+    pub fn replace_receives(&mut self) -> Result<()> {
+        while self.takes_immediates && self.pair.receive_room() > 0 {
+            self.pair.post_receive(Receive::new(()))?;
+            self.received += 1;
+        }
+        Ok(())
     }
 
     /// `frozen` is the source, unless the writes are inline.
@@ -117,12 +138,29 @@ impl Writer {
         }
         Ok(())
     }
+
+    #[inline(never)]
+    fn with_immediates<S: Source + Copy>(&mut self, source: S, shape: Shape, most: usize) -> Result<()> {
+        self.replace_receives()?;
+        for _ in 0..self.ready().min(most) / shape.list {
+            let mut batch = self.pair.batch(shape.list)?;
+            for _ in 0..shape.list {
+                (self.unposted, self.until_signal) = (self.unposted - 1, self.until_signal - 1);
+                batch.push(Write::new(source, self.target).immediate(0).signaled(self.until_signal == 0))?;
+                if self.until_signal == 0 {
+                    self.until_signal = self.unposted.min(shape.signal_every as u64);
+                }
+            }
+            batch.submit()?;
+        }
+        Ok(())
+    }
 }
 
 /// Polls once, hands each completion to its writer, and says whether there was any.
 #[inline(never)]
-pub fn poll_completions(
-    writers: &mut [Writer],
+pub fn poll_completions<T: Connected>(
+    writers: &mut [Writer<T>],
     queue: &CompletionQueue,
     scratch: &mut Scratch,
 ) -> Result<bool> {

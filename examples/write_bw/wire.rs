@@ -24,6 +24,11 @@ pub fn check_version(hello: &[u8]) -> Result<()> {
     }
 }
 
+/// The flags that release 0.1.0 does not have, by their bit.
+const MODES: [&str; 4] = ["-c UC", "--reversed", "--write_with_imm", "--run_infinitely"];
+/// Added to the number of queue pairs if there is such a flag, so that that release refuses the test.
+const HAS_MODES: u16 = 0x8000;
+
 /// The flags that two ends of this program compare.
 #[derive(Clone, Copy)]
 pub struct TestFlags {
@@ -31,31 +36,52 @@ pub struct TestFlags {
     queue_pairs: u16,
     all: bool,
     bidirectional: bool,
+    modes: u8,
     pub verify: bool,
 }
 
 impl TestFlags {
     pub fn of(options: &Options) -> Self {
-        let &Options { queue_pairs, all, bidirectional, verify, .. } = options;
-        Self { size: options.largest(), queue_pairs, all, bidirectional, verify }
+        let &Options { all, bidirectional, verify, reversed, immediates, endless, .. } = options;
+        // An end that does not write need not know when the other stops.
+        let modes = [options.network.unreliable, reversed, immediates, endless && bidirectional];
+        let modes = modes.into_iter().rfold(0, |bits, is_set| bits << 1 | u8::from(is_set));
+        Self {
+            size: options.largest(),
+            queue_pairs: options.posting.queue_pairs,
+            all,
+            bidirectional,
+            modes,
+            verify,
+        }
     }
 
     pub fn encode(self) -> Vec<u8> {
-        let flags = [self.all, self.bidirectional, self.verify].map(u8::from);
-        [&(self.size as u32).to_be_bytes()[..], &self.queue_pairs.to_be_bytes(), &flags].concat()
+        let queue_pairs = self.queue_pairs | if self.modes == 0 { 0 } else { HAS_MODES };
+        let flags = [self.all.into(), self.bidirectional.into(), self.modes << 1 | u8::from(self.verify)];
+        [&(self.size as u32).to_be_bytes()[..], &queue_pairs.to_be_bytes(), &flags].concat()
     }
 
     /// `message` is as long as an encoded one.
     pub fn decode(mut message: &[u8]) -> Self {
-        let (size, queue_pairs) = (message.get_u32() as usize, message.get_u16());
-        let [all, bidirectional, verify] = [(); 3].map(|()| message.get_u8() != 0);
-        Self { size, queue_pairs, all, bidirectional, verify }
+        let (size, queue_pairs) = (message.get_u32() as usize, message.get_u16() & !HAS_MODES);
+        let [all, bidirectional, last] = [(); 3].map(|()| message.get_u8());
+        Self {
+            size,
+            queue_pairs,
+            all: all != 0,
+            bidirectional: bidirectional != 0,
+            modes: last >> 1,
+            verify: last & 1 != 0,
+        }
     }
 
     /// The flags that both ends must share, as they are typed.
     pub fn flags(self) -> String {
         let size = if self.all { "-a".into() } else { format!("-s {}", self.size) };
-        format!("{size} -q {}{}", self.queue_pairs, if self.bidirectional { " -b" } else { "" })
+        let start = format!("{size} -q {}{}", self.queue_pairs, if self.bidirectional { " -b" } else { "" });
+        let modes = MODES.iter().enumerate().filter(|(bit, _)| self.modes >> bit & 1 != 0);
+        modes.fold(start, |text, (_, flag)| format!("{text} {flag}"))
     }
 }
 
@@ -89,7 +115,7 @@ pub struct PairInfo {
     sequence_number: u32,
     remote_key: u32,
     address: u64,
-    gid: Gid,
+    pub gid: Gid,
 }
 
 impl PairInfo {
@@ -178,5 +204,11 @@ pub fn decode_row([size, iterations, figures @ ..]: [u64; 5]) -> Option<Row> {
     let rate = millions * 1e6;
     let plausible = |rate: &f64| (0.0..1e15).contains(rate);
     let peak_rate = Some(rate * peak / average).filter(|rate| peak != 0.0 && plausible(rate));
-    (size <= 1 << 32 && plausible(&rate)).then_some(Row { size: size as usize, iterations, peak_rate, rate })
+    (size <= 1 << 32 && plausible(&rate)).then_some(Row {
+        size: size as usize,
+        iterations,
+        peak_rate,
+        rate,
+        cpu: None,
+    })
 }

@@ -34,6 +34,7 @@ fn every_way_of_posting_delivers_the_bytes() {
         (&format!("-s {} -I {inline} -n 96 -l 12 -Q 3 -q 2 -N", inline + 1), inline + 1, 192, 3),
         ("-s 4K -n 20 -R", 4096, 20, 20),
         ("-s 0.5K -n 50 -R -q 2 -b", 512, 100, 50),
+        ("-s 0x4000 -n 1e1 -e --perform_warm_up --use_old_post_send", 16384, 10, 10),
     ] {
         let report = run(&format!("write_bw --loopback --verify --json {flags}")).succeeded().json();
         let result = &report["results"][0];
@@ -75,25 +76,10 @@ fn a_healthy_run_outlasts_the_timeout() {
 #[test]
 fn bad_flags_get_one_line() {
     for (flags, text) in [
-        ("--fast", "unexpected argument '--fast'"),
-        ("-s 0", "expected a size"),
-        ("-s 12Q", "expected a size"),
-        ("-s 99999999999999999999G", "expected a size"),
-        ("-n 0", "--iters"),
-        ("-m 1500", "expected 256, 512"),
-        ("-D nan", "expected seconds"),
-        ("-a -D 1", "cannot be used with"),
-        ("-l 3 -n 10", "-n 10 is not a multiple of -l 3"),
-        ("-l 200 -n 200", "more than -t 128"),
-        ("-l 10 -Q 4", "not a multiple of -Q 4"),
         ("-I 4000", "inline size"),
         ("-d mlx\x1b[2J", "mlx"),
         (&format!("-d {} -i 2", near().device), "its only port is 1"),
         ("-x 200", "GID 200"),
-        ("--plot /missing/plot.svg", "cannot write"),
-        ("--plot plot.png", "must end in .svg"),
-        ("host:18515", "give the port with -p"),
-        ("--loopback host", "cannot be used with"),
         (&format!("{} -p 9 --timeout 1 -R", near().host), "listen"),
         ("--timeout 0.1 -R", "no client came within 100ms"),
     ] {
@@ -101,11 +87,20 @@ fn bad_flags_get_one_line() {
     }
 }
 
-/// The exchange over TCP.
+/// The exchange over TCP, and the writes that iWARP lacks.
 mod not_iwarp {
     use std::io::{Read, Write};
 
     use super::*;
+
+    #[test]
+    fn the_other_kinds_of_writes_deliver_the_bytes() {
+        for flags in ["-c UC", "--reversed", "--write_with_imm -n 600 -s 2", "--write_with_imm -b -e -R"] {
+            let report =
+                run(&format!("write_bw --loopback --verify --json -n 9 -s 1K {flags}")).succeeded().json();
+            assert_eq!([&report["verified"], &report["complete"]], [true, true]);
+        }
+    }
 
     #[test]
     fn a_gid_is_sent_only_where_it_is_needed_or_asked_for() {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use crate::common::is_iwarp;
-use crate::common::{assert_guest, far, joins_processes, near};
+use crate::common::{Change, assert_guest, change, far, joins_processes, near};
 
 /// Long enough for an emulated guest on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -129,7 +129,10 @@ impl Running {
     }
 
     pub fn wait_for(&self, text: &str) {
-        eventually(text, || self.output("stdout").contains(text).then_some(()));
+        eventually(text, || {
+            assert!(!self.output("stderr").contains("error: "), "{}: {}", self.line, self.output("stderr"));
+            self.output("stdout").contains(text).then_some(())
+        });
     }
 
     pub fn signal(&self, name: &str) {
@@ -161,7 +164,7 @@ impl Ended {
         self
     }
 
-    /// Asserts a failure with one line of error, which has `text`, and at most the library's help.
+    /// Asserts a failure with one line of error, which has `text`, and at most help that needs no Rust.
     #[track_caller]
     pub fn failed_with(&self, text: &str) -> &Self {
         let aside =
@@ -170,6 +173,8 @@ impl Ended {
         let clear = matches!(errors[..], [line] if line.starts_with("error: ") && line.contains(text));
         assert!(clear && matches!(self.status, Some(1 | 2)), "wanted {text:?}: {self:#?}");
         assert!(!self.stderr.contains('\x1b'), "{self:#?}");
+        let names_rust = |code: &str| !code.contains([' ', '/', '-']);
+        assert!(!self.stderr.split('`').skip(1).step_by(2).any(names_rust), "advice for the API: {self:#?}");
         self
     }
 
@@ -184,6 +189,34 @@ impl Ended {
             |line: &str| line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<_>>>();
         self.stdout.lines().filter_map(|line| numbers(line)?.try_into().ok()).collect()
     }
+}
+
+/// Has the guest's link drop frames of over 1600 bytes, as a switch without jumbo frames would.
+pub fn drop_large_frames() -> Change {
+    change(
+        "for link in net0 net1; do
+           tc qdisc add dev $link root handle 1: netem delay 10us
+           tc qdisc add dev $link parent 1:1 bfifo limit 1600
+         done",
+        "for link in net0 net1; do tc qdisc delete dev $link root; done",
+    )
+}
+
+/// Gives the guest's far end another address, which can be taken away without harm to later tests.
+pub fn spare_address() -> (&'static str, Change) {
+    // As the lab does for its own addresses, these send packets across the link and not through lo.
+    let crossing = |verb: &str| {
+        format!(
+            "ip route {verb} 192.0.2.9 dev net0 src 192.0.2.1 table 10
+             ip neighbour replace 192.0.2.9 dev net0 lladdr 02:00:00:00:00:02
+             ip rule {verb} priority 10 iif lo from 192.0.2.9 to 192.0.2.9 table local
+             ip rule {verb} priority 10 oif net1 to 192.0.2.9 table local
+             ip rule {verb} priority 10 oif net0 to 192.0.2.9 table 10"
+        )
+    };
+    let make = format!("ip address add 192.0.2.9/24 dev net1; {}", crossing("add"));
+    let undo = format!("ip address delete 192.0.2.9/24 dev net1 2>/dev/null || :; {}", crossing("delete"));
+    ("192.0.2.9", change(&make, &undo))
 }
 
 /// The start of a command line that runs as an ordinary user who may pin `bytes`.

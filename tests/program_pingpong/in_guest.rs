@@ -14,7 +14,7 @@ fn a_peer_that_dies_is_noticed() {
         eventually("a connection", || (connected() == 2).then_some(()));
         let survivor = ends.remove(survivor);
         drop(ends);
-        survivor.end().failed_with("");
+        survivor.end().failed_with("the peer closed the connection");
     }
 }
 
@@ -30,4 +30,29 @@ fn what_stands_in_the_way_gets_one_line() {
     }
     run(&format!("{} pingpong --loopback -R -s 1M", with_memlock(1 << 20))).failed_with("locked");
     run(&format!("pingpong -R {}", address_without_rdma())).failed_with("RDMA device");
+}
+
+/// GIDs and frames.
+mod not_iwarp {
+    use super::*;
+    use crate::common::sh;
+
+    #[test]
+    fn a_path_that_drops_large_frames_is_named() {
+        let _switch = drop_large_frames();
+        let [_, client] = pair("pingpong -d rxe1 -m 4096", "pingpong -d rxe0 -m 4096 192.0.2.2");
+        assert!(client.failed_with("drops the large frames").stderr.contains("-m 1024"), "{client:#?}");
+    }
+
+    #[test]
+    fn the_address_of_the_tcp_connection_is_used_and_missed() {
+        let (address, _spare) = spare_address();
+        let (server, port) = serve("pingpong -d rxe1 -n 1e7 -e");
+        let _client = start(&format!("pingpong -d rxe0 -n 1e7 -e -p {port} {address}"));
+        let connected = || run("rdma resource show qp").stdout.matches("type RC state RTS").count();
+        eventually("a connection", || (connected() == 2).then_some(()));
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        sh(&format!("ip address delete {address}/24 dev net1"));
+        server.end().failed_with(&format!("this end's address {address} went away"));
+    }
 }

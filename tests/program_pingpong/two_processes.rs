@@ -39,11 +39,13 @@ fn one_round_trip_is_enough() {
 
 #[test]
 fn ends_that_disagree_both_stop() {
-    let [server, client] = pair("pingpong -s 200", &format!("pingpong -s 100 {}", near().host));
-    server.failed_with("the same -s");
-    client.failed_with("");
+    for (server, client) in [("-s 200", "-s 100"), ("-s 100", "-s 200"), ("-R -s 100", "-R -s 200")] {
+        for end in pair(&format!("pingpong {server}"), &format!("pingpong {client} {}", near().host)) {
+            end.failed_with("has -s 100 -n 1000").failed_with("has -s 200 -n 1000");
+        }
+    }
     let [server, client] = pair("pingpong -n 9", &format!("pingpong -n 3 {}", near().host));
-    server.failed_with("the peer closed the connection");
+    server.failed_with("the peer has -s 4096 -n 3");
     client.succeeded();
 }
 

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use crate::client::Client;
-use crate::common::{Result, cli};
+use crate::common::{Result, values};
 use crate::server;
 use crate::store::Store;
 use crate::testbed::{assert_guest, is_guest, joins_processes, near};
@@ -80,7 +80,7 @@ fn serve_in_thread(home: &Path, flags: &[&str]) -> (Running, String) {
     struct Flags {
         #[command(flatten)]
         limits: server::Limits,
-        #[arg(long, default_value = "30", value_parser = cli::seconds)]
+        #[arg(long, default_value = "30", value_parser = values::seconds)]
         timeout: Duration,
     }
     let Flags { limits, timeout } = Flags::parse_from(["serve"].iter().chain(flags));

@@ -51,8 +51,7 @@ fn a_peer_that_dies_is_noticed() {
         server.end().failed_with("the peer closed the connection");
         let [server, client] = mid_run(&format!("--timeout 600 {way}"));
         drop(server);
-        // Either a write fails or the connection is seen to close, whichever comes first.
-        client.end().failed_with("");
+        client.end().failed_with("the peer closed the connection");
     }
 }
 
@@ -66,6 +65,13 @@ fn a_client_that_freezes_is_given_up() {
 /// The exchange over TCP.
 mod not_iwarp {
     use super::*;
+
+    #[test]
+    fn ends_in_other_modes_both_say_which() {
+        for end in pair("write_bw --reversed", &format!("write_bw -c UC --write_with_imm {}", near().host)) {
+            end.failed_with("-q 1 --reversed").failed_with("-q 1 -c UC --write_with_imm");
+        }
+    }
 
     #[test]
     fn a_bad_message_is_quoted() {

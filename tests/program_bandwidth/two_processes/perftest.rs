@@ -39,7 +39,7 @@ fn both_roles(flags: &str, size: u32, iterations: u32) -> [Vec<[f64; 5]>; 2] {
 
 #[test]
 fn one_size() {
-    both_roles("-n 20", 65536, 20);
+    both_roles("-n 20 --perform_warm_up --use_old_post_send --disable_pcie_relaxed", 65536, 20);
 }
 
 #[test]
@@ -65,9 +65,9 @@ fn through_rdma_cm() {
 
 #[test]
 fn a_timed_run_outlasts_the_timeout() {
-    both_roles("-D 1 -s 4096", 4096, 0);
+    both_roles("-D 1 -f 0 -s 4096", 4096, 0);
     for end in
-        pair("write_bw -D 6 -s 512 --timeout 4", &format!("{} -D 6 -s 512 {}", ib_write_bw(), near().host))
+        pair("write_bw -D 5 -s 512 --timeout 4", &format!("{} -D 5 -s 512 {}", ib_write_bw(), near().host))
     {
         assert_eq!(end.succeeded().rows().len(), 1);
     }
@@ -99,6 +99,44 @@ mod not_iwarp {
     fn both_ways_on_several_queue_pairs() {
         let gid = fabric().gid_pairs()[0][0].index;
         both_roles(&format!("-b -q 3 -s 5000 -n 30 -t 8 -m 512 -x {gid} --report_gbits"), 5000, 90);
+    }
+
+    #[test]
+    fn reversed_and_unreliable() {
+        both_roles("--reversed -n 20 --tclass=0x6a -S 3 -u 18 --retry_count 5 --pkey_index 0", 65536, 20);
+        both_roles("-c UC -s 1K -n 20", 1024, 20);
+    }
+
+    #[test]
+    fn with_a_type_of_service() {
+        both_roles("-R -T 106 -u 16 -n 20", 65536, 20);
+    }
+
+    #[test]
+    fn an_endless_run_reports_until_its_writer_is_stopped() {
+        let flags = "--run_infinitely -D 1 -s 1K -t 8";
+        let runs =
+            [("ib_write_bw -F", "write_bw"), ("write_bw", "ib_write_bw -F")].map(|(server, client)| {
+                let (server, port) = serve(&format!("{server} {flags}"));
+                (server, start(&format!("{client} {flags} -p {port} {}", near().host)))
+            });
+        let [_, ours] = runs.map(|(server, client)| {
+            client.wait_for(" 1024 ");
+            server
+        });
+        assert!(ours.end().succeeded().stderr.contains("the peer has ended the test"));
+    }
+
+    #[test]
+    fn another_size_is_named() {
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let [server, _] = pair("write_bw -s 1K", &format!("ib_write_bw -F -n 5 {}", near().host));
+                server.failed_with("beyond the 1024 bytes").failed_with("the same -s");
+            });
+            let [_, client] = pair("ib_write_bw -F -s 1K", &format!("write_bw -n 5 {}", near().host));
+            client.failed_with("no room for writes of 65536 bytes").failed_with("the same -s");
+        });
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! `hello`, `replicate`, `move_blocks`, `write_bw` and `pingpong` on every simulated adapter. The store has `program_store` for that.
 
+mod advice;
+mod flags;
+
 use std::env;
 use std::process::{Command, Output};
 
@@ -91,11 +94,21 @@ fn a_flag_that_the_adapter_cannot_meet_is_refused() {
         ("broadcom", "write_bw -I 97", "inline size"),
         ("iwarp", "write_bw -I 49", "inline size"),
         ("iwarp", "write_bw -m 512", "cannot use MTU 512: sim0 is an iWARP device"),
+        ("iwarp", "write_bw -c UC", "cannot use -c UC: sim0 is an iWARP device"),
+        ("iwarp", "write_bw --write_with_imm", "has no immediate data"),
+        ("iwarp", "write_bw --reversed", "cannot use --reversed"),
+        ("iwarp", "write_bw -u 14", "-u cannot hold on iWARP"),
+        ("iwarp", "write_bw --retry_count 3", "help: leave --retry_count out on iWARP"),
+        ("iwarp", "write_bw -S 3", "-S cannot hold on iWARP"),
+        ("broadcom", "write_bw --odp", "on-demand paging"),
+        ("connectx", "write_bw -R -S 9", "-S is 9, and on RoCE it is a VLAN priority"),
+        ("connectx-infiniband", "write_bw --pkey_index 999", "999"),
         ("iwarp", "pingpong -g 0", "cannot use GID 0: sim0 is an iWARP device"),
     ] {
         let output = run(profile, &format!("{line} --loopback"));
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(1) && error.contains(text), "{profile}: {line}: {output:?}");
+        assert!(!error.contains('`'), "{profile}: {line}: {error}");
     }
 }
 
@@ -116,6 +129,8 @@ fn on_efa_each_program_says_what_that_lacks() {
         let output = run("efa", line);
         let error = String::from_utf8_lossy(&output.stderr);
         let is_clear = error.contains("EFA") && error.contains("reliable connections");
+        // The others teach the library, to programmers.
+        assert!(matches!(line, "hello" | "replicate") || !error.contains('`'), "{line}: {error}");
         assert!(output.status.code() == Some(1) && is_clear, "{line}: {output:?}");
     }
 }
