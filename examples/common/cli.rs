@@ -34,14 +34,14 @@ pub fn main<O: Program>(program: impl FnOnce(O) -> Result<()>) -> ExitCode {
 fn parse<O: Program>() -> Result<O, String> {
     let mut command = O::command();
     command.build();
-    let mut flags = long_flags(&command);
+    let flags = long_flags(&command);
     let lacking = O::LACKS.split([' ', '/']).filter_map(|name| name.strip_prefix("--"));
-    flags.extend(lacking.map(|name| (name, name)));
+    let lacking: Vec<_> = lacking.map(|name| (name, name)).collect();
     let mut words: Vec<OsString> = env::args_os().collect();
     for word in words.iter_mut().skip(1).take_while(|word| *word != "--") {
         let Some(text) = word.to_str().and_then(|text| text.strip_prefix("--")) else { continue };
         let (typed, value) = text.split_at(text.find('=').unwrap_or(text.len()));
-        *word = format!("--{}{value}", full_name(typed, &flags)?).into();
+        *word = format!("--{}{value}", full_name(typed, [&flags, &lacking])?).into();
     }
     O::try_parse_from(words).map_err(|error| {
         if !error.use_stderr() {
@@ -72,13 +72,16 @@ fn long_flags(command: &Command) -> Vec<(&str, &str)> {
 
 /// The flag that `typed` is, or is the start of, in either case and with `-` or `_`. clap's own abbreviations know
 /// neither, and call an ambiguous one unexpected.
-fn full_name<'a>(typed: &'a str, flags: &[(&'a str, &'a str)]) -> Result<&'a str, String> {
+///
+/// `flags` are those that the program has, then those that it lacks. The latter make no abbreviation of the former
+/// ambiguous, since older versions of its model did not have them all.
+fn full_name<'a>(typed: &'a str, flags: [&[(&'a str, &'a str)]; 2]) -> Result<&'a str, String> {
     let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
     let closest_first: [&dyn Fn(&str) -> bool; 3] =
         [&|name| fold(name) == fold(typed), &|name| name.starts_with(typed), &|name| {
             fold(name).starts_with(&fold(typed))
         }];
-    for fits in closest_first {
+    for (fits, flags) in closest_first.into_iter().flat_map(|fits| flags.map(|flags| (fits, flags))) {
         let mut found: Vec<_> = flags.iter().filter(|(name, _)| fits(name)).map(|&(_, long)| long).collect();
         found.sort_unstable();
         found.dedup();

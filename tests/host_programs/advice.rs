@@ -57,7 +57,10 @@ fn no_text_of_the_library_leaves_an_item_or_a_flag_in_the_help() {
         let message = format!("cause\nhelp: {text}");
         let kept = reword(&message, &[]);
         let mut quoted = kept.split('`').skip(1).step_by(2).filter(|name| !name.contains([' ', '{']));
-        assert!(!quoted.any(is_item) && !kept.contains(" -R"), "{kept}");
+        assert!(
+            !quoted.any(is_item) && !kept.split('`').step_by(2).any(|prose| prose.contains(" -R")),
+            "{kept}"
+        );
         changed += usize::from(kept != message);
     }
     assert!(changed > 50, "only {changed} texts were found");

@@ -27,7 +27,7 @@ fn refusal(flags: &str) -> String {
 fn flags_and_numbers_are_taken_as_typed() {
     for flags in [
         "--size=0x400 --iters 1e3 --qp 0X2 --tx-depth 0x10 --cq-mod 4 -I 0x20",
-        "--SIZ 1k --iter=1E3 -q2 --tx_depth 16 --cq 4e0 --inline_s 32B --report_g --nopeak --cpu-f --report_gbits",
+        "--SI 1k --iter=1E3 -q2 --tx_depth 16 --cq 4e0 --inline_s 32B --report_g --nopeak --cpu-f --report_gbits",
         "-s 1KiB -n 0x3E8 -q +2 -t 1.6e1 -Q 4 --inline-size=32 -m 1K -i 0x1 -p 1k --timeout 1m -c rc",
     ] {
         let report = report("connectx", &format!("write_bw {flags}"));
