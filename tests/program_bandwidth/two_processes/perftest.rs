@@ -59,7 +59,8 @@ fn inline_lists() {
 
 #[test]
 fn through_rdma_cm() {
-    both_roles("-R -n 20", 65536, 20);
+    // Soft-iWARP has neither setting.
+    both_roles(if is_iwarp() { "-R -n 20" } else { "-R -n 20 -T 106 -u 16" }, 65536, 20);
     both_roles("-R -b -q 2 -s 100 -n 200", 100, 400);
 }
 
@@ -103,13 +104,10 @@ mod not_iwarp {
 
     #[test]
     fn reversed_and_unreliable() {
-        both_roles("--reversed -n 20 --tclass=0x6a -S 3 -u 18 --retry_count 5 --pkey_index 0", 65536, 20);
-        both_roles("-c UC -s 1K -n 20", 1024, 20);
-    }
-
-    #[test]
-    fn with_a_type_of_service() {
-        both_roles("-R -T 106 -u 16 -n 20", 65536, 20);
+        thread::scope(|scope| {
+            scope.spawn(|| both_roles("-c UC -s 1K -n 20", 1024, 20));
+            both_roles("--reversed -n 20 --tclass=0x6a -S 3 -u 18 --retry_count 5 --pkey_index 0", 65536, 20);
+        });
     }
 
     #[test]
