@@ -50,7 +50,7 @@ async fn pull(rails: Rails) -> Result<()> {
 
     for (number, rail) in rails.stats().iter().enumerate() {
         let share = 100 * rail.bytes_read as usize / (BLOCKS * BLOCK);
-        println!("rail {number}, from {} to {}, carried {share}%", rail.device, rail.peer.ip());
+        println!("rail {number}, from {} to {}, carried {share}%", rail.device, rail.peer_addr.ip());
     }
     // The buffers are ours again, so their bytes are plain slices.
     let blocks = pulled.buffers();

@@ -19,9 +19,9 @@ pub struct RailStats {
     /// The name of this end's device.
     pub device: String,
     /// This end's address, when it last connected.
-    pub local: SocketAddr,
+    pub local_addr: SocketAddr,
     /// The peer's.
-    pub peer: SocketAddr,
+    pub peer_addr: SocketAddr,
     /// Whether it is in use. A silent death shows only once it has been noticed.
     pub is_up: bool,
     /// How often it has died.
@@ -103,14 +103,14 @@ impl State {
         if !self.is_new(index, epoch) || self.connection(index).is_some() {
             return false;
         }
-        let (local, peer, domain) =
+        let (local_addr, peer_addr, domain) =
             (connection.local_addr(), connection.peer_addr(), Arc::clone(connection.domain()));
         let stats = match self.rails[index].take() {
-            Some(rail) => RailStats { local, peer, is_up: true, ..rail.stats },
+            Some(rail) => RailStats { local_addr, peer_addr, is_up: true, ..rail.stats },
             None => RailStats {
                 device: domain.context().name().into(),
-                local,
-                peer,
+                local_addr,
+                peer_addr,
                 is_up: true,
                 deaths: 0,
                 last_error: None,

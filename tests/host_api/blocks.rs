@@ -66,7 +66,8 @@ mod rails {
     fn abort(it: &Rails) { it.abort() }
     fn traits(it: Rails) -> impl Clone + Debug + Send + Sync + Unpin + 'static { it }
     fn fields(it: RailStats) -> (String, [SocketAddr; 2], bool, Option<Error>, [u64; 4]) {
-        (it.device, [it.local, it.peer], it.is_up, it.last_error, [it.deaths, it.bytes_written, it.bytes_read, it.bytes_interrupted])
+        (it.device, [it.local_addr, it.peer_addr], it.is_up, it.last_error,
+            [it.deaths, it.bytes_written, it.bytes_read, it.bytes_interrupted])
     }
     fn stats_traits(it: RailStats) -> impl Clone + Debug + Send + Sync + Unpin { it }
 }

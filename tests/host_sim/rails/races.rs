@@ -143,7 +143,7 @@ async fn storm(hosts: &Hosts<3>, seed: u64, rounds: usize) {
                 let [ours, theirs] = [&client, &server].map(|end| end.stats().remove(rail));
                 ours.is_up
                     && theirs.is_up
-                    && ours.local == theirs.peer
+                    && ours.local_addr == theirs.peer_addr
                     && ours.deaths + theirs.deaths >= before[rail] + 2
             };
             until(|| hit.iter().all(|&rail| is_back(rail))).await;
