@@ -82,6 +82,15 @@ impl Rails {
 
     /// The domain of each rail; rails on one adapter have the same. Memory must be registered with all of them, by its
     /// `register_with`, unless it comes from [`pool`](Self::pool) or [`arena`](Self::arena).
+    ///
+    /// ```no_run
+    /// # fn own(rails: &safe_rdma::rails::Rails, pages: Vec<u8>) -> safe_rdma::Result<()> {
+    /// let pages = safe_rdma::Frozen::from_owner(&rails.domains()[0], pages)?;
+    /// for domain in rails.domains() {
+    ///     pages.register_with(domain)?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn domains(&self) -> &[Arc<ProtectionDomain<'static>>] {
         &self.0.domains
     }
@@ -104,7 +113,9 @@ impl Rails {
         self.domains().iter().try_for_each(|domain| arena.register_with(domain)).map(|()| arena)
     }
 
-    /// What the peer needs to reach `arena` over these rails.
+    /// What the peer needs to reach `arena` over these rails. For device memory, give [`Remote::new`] its
+    /// [`remote_in`](crate::DeviceMemory::remote_in) for each of the [`domains`](Self::domains). An exposed `Buffer` or `Frozen`
+    /// has a key in one domain only, so it cannot serve.
     ///
     /// # Errors
     /// If it is not exposed, or not registered with each of the [`domains`](Self::domains).
