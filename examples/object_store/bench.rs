@@ -40,20 +40,17 @@ impl Plan {
         let get = mebibytes / median(self.rounds, get).await?;
         client.delete(name).await?;
 
-        let report = if self.json {
+        if self.json {
             let json = serde_json::json!({
                 "version": 1, "size": self.size, "chunk": CHUNK, "rounds": self.rounds, "requests": self.requests,
                 "request_us": request_us, "small_get_us": small_get_us, "put_mib_per_s": put, "get_mib_per_s": get,
             });
-            json.to_string()
-        } else {
-            let size = indicatif::BinaryBytes(self.size as u64);
-            format!(
-                "{request_us:10.1} µs     empty request\n{small_get_us:10.1} µs     get of 4 KiB\n\
-                 {put:10.1} MiB/s  put of {size}\n{get:10.1} MiB/s  get of {size}"
-            )
-        };
-        Ok(writeln!(stdout(), "{report}")?)
+            return Ok(writeln!(stdout(), "{json}")?);
+        }
+        let size = indicatif::BinaryBytes(self.size as u64);
+        writeln!(stdout(), "{request_us:10.1} µs     empty request")?;
+        writeln!(stdout(), "{small_get_us:10.1} µs     get of 4 KiB")?;
+        Ok(writeln!(stdout(), "{put:10.1} MiB/s  put of {size}\n{get:10.1} MiB/s  get of {size}")?)
     }
 }
 

@@ -23,6 +23,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use safe_rdma::tokio::Listener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use Command::*;
 use client::Client;
 use common::{Failure, Result, cli, values};
 use store::whose_disk;
@@ -73,7 +74,7 @@ fn main() -> ExitCode {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut interrupt = signal(SignalKind::interrupt())?;
             let mut terminate = signal(SignalKind::terminate())?;
-            let is_server = matches!(options.command, Command::Serve { .. });
+            let is_server = matches!(options.command, Serve { .. });
             // Dropping the work removes its temporary files.
             tokio::select! {
                 outcome = run(options) => return outcome,
@@ -86,9 +87,9 @@ fn main() -> ExitCode {
 }
 
 async fn run(Options { command, timeout }: Options) -> Result<()> {
-    let connect = async |address: String| Client::connect(address.trim(), timeout).await;
+    let dial = async |address: String| Client::connect(address.trim(), timeout).await;
     match command {
-        Command::Serve { dir, listen, limits } => {
+        Serve { dir, listen, limits } => {
             // Each open object takes a descriptor, and the usual soft limit is 1,024.
             let files = getrlimit(Resource::Nofile);
             setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
@@ -97,20 +98,14 @@ async fn run(Options { command, timeout }: Options) -> Result<()> {
             writeln!(io::stdout(), "listening on {}", listener.local_addr())?;
             server::serve(listener, store, limits, timeout).await
         }
-        Command::Put { addr, name, file } => {
-            put(&connect(addr).await?, &name, &file).await.map_err(cannot("put", &name))
-        }
-        Command::Get { addr, name, file } => {
-            get(&connect(addr).await?, &name, &file).await.map_err(cannot("get", &name))
-        }
-        Command::List { addr } => match list(&connect(addr).await?).await {
+        Put { addr, name, file } => put(&dial(addr).await?, &name, &file).await.map_err(cannot("put", &name)),
+        Get { addr, name, file } => get(&dial(addr).await?, &name, &file).await.map_err(cannot("get", &name)),
+        List { addr } => match list(&dial(addr).await?).await {
             Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => Ok(()),
             outcome => outcome,
         },
-        Command::Delete { addr, name } => {
-            connect(addr).await?.delete(&name).await.map_err(cannot("delete", &name))
-        }
-        Command::Bench { addr, bench } => bench.run(&connect(addr).await?).await,
+        Delete { addr, name } => dial(addr).await?.delete(&name).await.map_err(cannot("delete", &name)),
+        Bench { addr, bench } => bench.run(&dial(addr).await?).await,
     }
 }
 
