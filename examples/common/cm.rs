@@ -181,13 +181,8 @@ fn listener_on(context: &Context, port: &Port, class: Option<u8>) -> Result<Opti
     Ok(None)
 }
 
-/// Fails if the peer of `id` has disconnected or died, or the device is being removed.
-pub fn check(id: &CmId) -> Result<()> {
-    check_for(id, Duration::ZERO)
-}
-
-/// As [`check`], with time for that to happen.
-pub fn check_for(id: &CmId, wait: Duration) -> Result<()> {
+/// Fails if, by the end of `wait`, the peer of `id` has disconnected or died, or the device is being removed.
+pub fn check(id: &CmId, wait: Duration) -> Result<()> {
     match id.channel().next_event(wait)?.map(|event| event.kind) {
         Some(CmEventKind::Disconnected) => Err(PeerGone.into()),
         Some(CmEventKind::DeviceRemoved) => Err("the device is being removed".into()),

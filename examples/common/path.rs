@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 use std::{error, fmt};
 
-use safe_rdma::{Context, Error, Gid, GidEntry, LinkLayer, Mtu, Status};
+use safe_rdma::{
+    Connected, Context, Error, ErrorKind, Gid, GidEntry, LinkLayer, Mtu, QueuePair, QueuePairState, Status,
+};
 
 use super::{Failure, Result, timed_out};
 
@@ -90,6 +92,16 @@ impl error::Error for Stalled {}
 /// The completion status behind `failure`.
 pub fn status(failure: &Failure) -> Option<Status> {
     failure.downcast_ref().and_then(Error::status)
+}
+
+/// Whether `failure` is a request's, on a queue pair that has stopped. siw and bnxt_re refuse one that others flush.
+pub fn is_failed_request<T: Connected>(failure: &Failure, pair: &QueuePair<'_, T>) -> bool {
+    let may_be_a_post = |error: &Error| matches!(error.kind(), ErrorKind::Broken | ErrorKind::InvalidInput);
+    status(failure).is_some() || failure.downcast_ref().is_some_and(may_be_a_post) && has_stopped(pair)
+}
+
+pub fn has_stopped<T: Connected>(pair: &QueuePair<'_, T>) -> bool {
+    pair.state().is_ok_and(|state| state == QueuePairState::ERROR)
 }
 
 /// Whether `failure` says only that the peer's adapter did not answer.

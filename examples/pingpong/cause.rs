@@ -24,7 +24,7 @@ pub struct Evidence<'a> {
     pub flags: (&'a str, &'a [u8]),
     /// Whether this end would hear of the peer's end. `ibv_rc_pingpong` hangs up after connecting.
     pub is_watched: bool,
-    /// Whether the peer is known to have ended before this end failed.
+    /// Whether a request failed or stalled, and the peer is known to have ended before.
     pub peer_gone: bool,
     /// Whether any message has got through.
     pub passed: bool,
@@ -52,9 +52,7 @@ impl Evidence<'_> {
                 format!("the peer refused a message of {size} bytes; give both ends the same -s and -m")
                     .into()
             }
-            _ if self.peer_gone && (failure.is::<Stalled>() || path::status(&failure).is_some()) => {
-                PeerGone.into()
-            }
+            _ if self.peer_gone => PeerGone.into(),
             Some(Status::FLUSHED) if !self.passed => {
                 "the adapter refused the peer's first message; give both ends the same -s and -m".into()
             }

@@ -10,10 +10,11 @@ mod report;
 mod round_trips;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use cause::Evidence;
 use common::cm::{self, Connector};
-use common::path::Local;
+use common::path::{self, Local, Stalled};
 use common::tcp::Tcp;
 use common::{GRACE_PERIOD, PeerGone, Result, both_ends, gid};
 use exchange::LastWords;
@@ -85,7 +86,7 @@ fn over_tcp(
     let times = resources.run(&mut pair, role, &local, || words.check());
     words.say(&flags);
     let times = times.map_err(|failure| {
-        let peer_gone = words.hear();
+        let peer_gone = words.hear() && (failure.is::<Stalled>() || path::is_failed_request(&failure, &pair));
         let (flags, passed) = ((&flags[..], &words.theirs[..]), resources.passed);
         Evidence { options, local, peer, mtu, flags, is_watched, peer_gone, passed }.explain(failure)
     });
@@ -102,11 +103,14 @@ fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
     let (id, mut pair, mut resources) = connector.connect(build, || Ok(()))?;
     cm::note_device(&id, options.shared.device.as_deref());
     let ((local, peer), mtu) = (cm::ends(&id)?, pair.endpoint()?.mtu());
-    let times = resources.run(&mut pair, connector.role(), &local, || cm::check(&id)).map_err(|failure| {
-        let peer_gone = common::path::status(&failure).is_some()
-            && cm::check_for(&id, GRACE_PERIOD).is_err_and(|ended| ended.is::<PeerGone>());
-        let (flags, passed) = ((&flags[..], &connector.greetings.1[..]), resources.passed);
-        Evidence { options, local, peer, mtu, flags, is_watched: true, peer_gone, passed }.explain(failure)
-    });
+    let times = resources
+        .run(&mut pair, connector.role(), &local, || cm::check(&id, Duration::ZERO))
+        .map_err(|failure| {
+            let peer_gone = path::is_failed_request(&failure, &pair)
+                && cm::check(&id, GRACE_PERIOD).is_err_and(|ended| ended.is::<PeerGone>());
+            let (flags, passed) = ((&flags[..], &connector.greetings.1[..]), resources.passed);
+            Evidence { options, local, peer, mtu, flags, is_watched: true, peer_gone, passed }
+                .explain(failure)
+        });
     Ok(Report::new(&id.context()?, times?))
 }

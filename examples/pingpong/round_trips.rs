@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use safe_rdma::{
     Buffer, CompletionChannel, CompletionQueue, Context, Done, Frozen, MemoryRegion, Message,
-    ProtectionDomain, QueuePair, QueuePairBuilder, Receive, Scratch,
+    ProtectionDomain, QueuePair, QueuePairBuilder, Receive, Scratch, Source,
 };
 
 use crate::common::cm::UnconnectedPair;
@@ -73,14 +73,14 @@ impl<'a> Resources<'a> {
             // message. On iWARP, one that finds none ends the connection.
             if posted == sent {
                 if let Some(ping) = ping.as_ref().filter(|_| posted == received) {
-                    if inline { pair.post(Message::new(&ping[..])) } else { pair.post(Message::new(ping)) }?;
+                    if inline { send(pair, &ping[..]) } else { send(pair, ping) }?;
                     posted += 1;
                 } else if let Some(message) = unanswered.take() {
                     if inline {
-                        pair.post(Message::new(&message[..]))?;
-                        pair.post_receive(Receive::new(message))?;
+                        send(pair, &message[..])?;
+                        receive_into(pair, message)?;
                     } else {
-                        pair.post(Message::new(message))?;
+                        send(pair, message)?;
                     }
                     posted += 1;
                 }
@@ -119,7 +119,7 @@ impl<'a> Resources<'a> {
                 done.into_buffer()
             };
             if let Some(buffer) = free {
-                pair.post_receive(Receive::new(buffer))?;
+                receive_into(pair, buffer)?;
             }
         }
         Ok(times)
@@ -175,4 +175,13 @@ impl<'a> Resources<'a> {
             }
         }
     }
+}
+
+/// These two drop a refused buffer, so that a failure is an `Error` whatever was posted.
+fn send(pair: &mut QueuePair, source: impl Source) -> safe_rdma::Result<()> {
+    Ok(pair.post(Message::new(source))?)
+}
+
+fn receive_into(pair: &mut QueuePair, buffer: Buffer) -> safe_rdma::Result<()> {
+    Ok(pair.post_receive(Receive::new(buffer))?)
 }

@@ -1,6 +1,6 @@
 //! Why a test failed.
 
-use safe_rdma::{QueuePairState, Status};
+use safe_rdma::Status;
 
 use crate::common::path::{self, Silence};
 use crate::common::{Failure, PeerGone, UnexpectedMessage};
@@ -26,7 +26,9 @@ impl<T: Transport> Session<'_, T> {
             )
             .into();
         }
-        if (status.is_some() || is_silence) && self.control.peer_hangs_up() {
+        let is_a_request =
+            self.queues.writers.iter().any(|writer| path::is_failed_request(&failure, &writer.pair));
+        if (is_a_request || is_silence) && self.control.peer_hangs_up() {
             return PeerGone.into();
         }
         let (size, passed) = (self.size, self.passed);
@@ -59,8 +61,7 @@ impl<T: Transport> Session<'_, T> {
         let was_flushed = path::status(failure) == Some(Status::FLUSHED);
         // A write of this end that is still in flight may have stopped it too.
         let is_stopped = |writer: &Writer<T>| {
-            (was_flushed || writer.pair.in_flight() == 0)
-                && writer.pair.state().is_ok_and(|state| state == QueuePairState::ERROR)
+            (was_flushed || writer.pair.in_flight() == 0) && path::has_stopped(&writer.pair)
         };
         (failure.is::<PeerGone>() || was_flushed)
             && self.options.is_written_to(self.control.role)

@@ -7,7 +7,7 @@ use safe_rdma::cm::CmId;
 use safe_rdma::{BufferPool, ErrorKind, Message, ProtectionDomain, QueuePair, Receive};
 
 use crate::common::cm::{self, Connector};
-use crate::common::{Result, timed_out};
+use crate::common::{Failure, PeerGone, Result, timed_out};
 use crate::wire::Encoding;
 
 const DEPTH: usize = 8;
@@ -23,6 +23,8 @@ pub struct Messages {
     pub id: CmId,
     pool: BufferPool,
     timeout: Duration,
+    /// rdma_cm says that only once.
+    peer_gone: bool,
 }
 
 impl Messages {
@@ -44,7 +46,7 @@ impl Messages {
             Ok((pair, pool))
         };
         let (id, pair, pool) = connector.connect(build, || Ok(()))?;
-        Ok(Self { pair, id, pool, timeout })
+        Ok(Self { pair, id, pool, timeout, peer_gone: false })
     }
 
     /// Posts `message`. What arrives while it waits for room goes to `inbox`.
@@ -52,7 +54,20 @@ impl Messages {
         self.wait_for_sends(DEPTH - 1, inbox)?;
         let mut buffer = self.pool.take(Duration::ZERO)?;
         buffer.extend_from_slice(message)?;
-        Ok(self.pair.post(Message::new(buffer))?)
+        self.pair.post(Message::new(buffer)).map_err(|error| self.cause_of(error))
+    }
+
+    /// Fails if the connection has ended, or does within `wait`.
+    fn check(&mut self, wait: Duration) -> Result<()> {
+        if self.peer_gone {
+            return Err(PeerGone.into());
+        }
+        cm::check(&self.id, wait).inspect_err(|failure| self.peer_gone = failure.is::<PeerGone>())
+    }
+
+    /// The end of a connection fails its requests, and may be reported only then.
+    fn cause_of(&mut self, error: impl Into<safe_rdma::Error>) -> Failure {
+        self.check(REPORT_DELAY).err().unwrap_or_else(|| error.into().into())
     }
 
     /// Waits until at most `most` sends are under way.
@@ -71,22 +86,20 @@ impl Messages {
     pub fn receive(&mut self, inbox: &mut Vec<u8>, wait: Duration) -> Result<()> {
         loop {
             let done = match self.pair.wait(wait) {
-                Err(error) if error.kind() == ErrorKind::TimedOut => match cm::check(&self.id) {
+                Err(error) if error.kind() == ErrorKind::TimedOut => match self.check(Duration::ZERO) {
                     // Its last message may have come in between.
                     Err(gone) => self.pair.wait(Duration::ZERO).map_err(|_| gone)?,
                     Ok(()) => return Ok(()),
                 },
                 outcome => outcome?,
             };
-            // The end of a connection fails its requests, and may be reported only then.
-            done.check()
-                .map_err(|error| cm::check_for(&self.id, REPORT_DELAY).err().unwrap_or(error.into()))?;
+            done.check().map_err(|error| self.cause_of(error))?;
             let received = done.is_receive();
             let buffer = done.finish()?;
             if received {
                 // Newer versions of perftest have a longer `PairInfo`, whose extra fields are dropped.
                 inbox.extend(buffer.iter().take(Encoding::Binary.len()));
-                return Ok(self.pair.post_receive(Receive::new(buffer))?);
+                return self.pair.post_receive(Receive::new(buffer)).map_err(|error| self.cause_of(error));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What a request needs on iWARP alone.
 
 use std::ffi::c_int;
+use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -62,14 +63,16 @@ const MOST_COPIED: u32 = 32;
 /// As for that call. Each request has room for a segment, and may be changed.
 pub(super) unsafe extern "C" fn post_mended(pair: *mut sys::ibv_qp, first: Entry, bad: *mut Entry) -> c_int {
     // SAFETY: the caller's promise. `Classic::new` has checked that the entry point exists.
-    unsafe {
+    let code = unsafe {
         let mut entry = first;
         while let Some(request) = entry.as_mut() {
             mend(request);
             entry = request.next;
         }
         (*(*pair).context).ops.post_send.unwrap_unchecked()(pair, first, bad)
-    }
+    };
+    // Its doorbell is a system call, whose -1 it passes on. That fails with ENOTCONN while a connection ends.
+    if code == -1 { io::Error::last_os_error().raw_os_error().unwrap_or(code) } else { code }
 }
 
 /// # Safety
@@ -96,5 +99,25 @@ unsafe fn mend(request: &mut sys::ibv_send_wr) {
         // SAFETY: the caller's promise.
         unsafe { request.sg_list.write(sys::ibv_sge::default()) };
         request.num_sge = 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    extern "C" fn failing_doorbell(_: *mut sys::ibv_qp, _: Entry, _: *mut Entry) -> c_int {
+        // SAFETY: this is the calling thread's `errno`.
+        unsafe { *libc::__errno_location() = libc::ENOTCONN };
+        -1
+    }
+
+    #[test]
+    fn a_failed_doorbell_gives_its_errno() {
+        let (mut context, mut pair) = (sys::ibv_context::default(), sys::ibv_qp::default());
+        context.ops.post_send = Some(failing_doorbell);
+        pair.context = &mut context;
+        // SAFETY: the entry point exists, and there is no request.
+        assert_eq!(unsafe { post_mended(&mut pair, ptr::null_mut(), &mut ptr::null_mut()) }, libc::ENOTCONN);
     }
 }

@@ -164,7 +164,12 @@ impl PairCore {
         let error = post_error(code);
         ring.poison();
         let _ = self.stop();
-        let cause = format!("the provider failed without saying what was posted ({error})");
+        let cause = match error.raw_os_error() {
+            Some(libc::ENOTCONN) => {
+                "its connection has ended, and the provider did not say what was posted".into()
+            }
+            _ => format!("the provider failed without saying what was posted ({error})"),
+        };
         Error::new(ErrorKind::Broken, Action::Post, cause)
             .with_errno(error.raw_os_error())
             .with_help(super::refusal::AFTER_A_BROKEN_POST)

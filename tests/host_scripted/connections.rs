@@ -89,14 +89,16 @@ fn writes_and_messages_are_fenced_while_a_read_is_in_flight() {
 fn a_post_that_may_be_in_flight_ends_the_connection() {
     let posts: [fn(&End) -> Result<()>; 2] =
         [|client| client.send_bytes(b"x"), |client| Ok(client.write(client.byte(), remote(1)).map(drop)?)];
-    for post in posts {
-        scripted(|| {
-            set("slow_flush", 1);
-            let (client, _) = connect(&options());
-            fail_post(0, POSTS_ALL, libc::EIO);
-            assert_refused(post(&client), Broken);
-            assert_refused(client.try_receive(), Broken);
-        });
+    for (errno, kind) in [(libc::EIO, Broken), (libc::ENOTCONN, ConnectionLost)] {
+        for post in posts {
+            scripted(|| {
+                set("slow_flush", 1);
+                let (client, _) = connect(&options());
+                fail_post(0, POSTS_ALL, errno);
+                assert_refused(post(&client), kind);
+                assert_refused(client.try_receive(), kind);
+            });
+        }
     }
 }
 
