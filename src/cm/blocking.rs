@@ -46,7 +46,7 @@ impl CmId {
     /// **A loopback address opens it to the whole network**: see [`bind`](Self::bind).
     ///
     /// # Errors
-    /// Those of [`bind`](Self::bind), and if the name has no address.
+    /// Those of [`bind`](Self::bind), if the name has no address, and on a host with only EFA.
     pub fn listening(address: impl ToSocketAddrs) -> Result<Self> {
         Self::listening_with(address, |_| Ok(()))
     }
@@ -58,6 +58,7 @@ impl CmId {
         lookup(address, |address| {
             with_free_port(address.port(), || {
                 let mut id = Self::standalone_for(address)?;
+                explain::check_reachable(id.backend(), address)?;
                 configure(&mut id)?;
                 id.bind(address)?;
                 id.listen(BACKLOG)?;

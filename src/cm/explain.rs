@@ -6,13 +6,16 @@ use std::{fs, io};
 
 use crate::backend::Backend;
 use crate::device::Device;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Code, Host, Interface};
 
 /// The InfiniBand connection manager's reasons for a refusal.
 const TIMED_OUT: i32 = 4;
 const NO_SUCH_SERVICE: i32 = 8;
 const BY_THE_PROGRAM: i32 = 28;
+
+const ONLY_EFA: &str = "this host has only EFA, which has neither rdma_cm nor reliable connections (RC): use TCP, \
+    or datagrams with `build_connectionless`";
 
 pub(super) fn connecting_to(peer: Option<SocketAddr>) -> String {
     peer.map_or_else(|| "connect".into(), |peer| format!("connect to {peer}"))
@@ -59,9 +62,7 @@ struct Network {
 impl Network {
     fn read(backend: &Backend) -> Self {
         let idle_ipoib = if backend.is_simulated() { Vec::new() } else { idle_ipoib() };
-        let devices = Device::list_of(backend).unwrap_or_default();
-        let only = |kind: fn(&Device) -> bool| !devices.is_empty() && devices.iter().all(kind);
-        let (only_iwarp, only_efa) = (only(Device::is_iwarp), only(Device::is_efa));
+        let (only_iwarp, only_efa) = (has_only(backend, Device::is_iwarp), has_only(backend, Device::is_efa));
         Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib, only_iwarp, only_efa }
     }
 
@@ -82,8 +83,7 @@ impl Network {
 
     fn what_would_work(&self) -> String {
         if self.only_efa {
-            return "this host has only EFA, which has neither rdma_cm nor reliable connections (RC): use TCP, \
-                or datagrams with `build_connectionless`".into();
+            return ONLY_EFA.into();
         }
         let mut advice = match self.list(|name| self.has_rdma(name)) {
             none if none.is_empty() => {
@@ -102,6 +102,10 @@ impl Network {
         }
         advice.join("; ")
     }
+}
+
+fn has_only(backend: &Backend, kind: fn(&Device) -> bool) -> bool {
+    Device::list_of(backend).is_ok_and(|devices| !devices.is_empty() && devices.iter().all(kind))
 }
 
 /// Reading the adapters takes a file for each GID slot, so it is not done again on a host without IPoIB.
@@ -155,6 +159,15 @@ pub(super) fn loopback(backend: &Backend, address: SocketAddr) -> Error {
     Error::invalid(format!("bind to {address}"), cause).with_help(format!(
         "listen on {own}, or on 0.0.0.0 for all; to keep other hosts out, check each request's `peer_addr`"
     ))
+}
+
+/// A listener on all addresses could be made on a host with only EFA, and would wait for ever.
+pub(super) fn check_reachable(backend: &Backend, address: SocketAddr) -> Result<()> {
+    if !address.ip().is_unspecified() || !has_only(backend, Device::is_efa) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Unsupported, format!("bind to {address}"), "no client could connect")
+        .with_help(ONLY_EFA))
 }
 
 pub(super) fn bind(backend: &Backend, address: SocketAddr, error: &io::Error) -> Error {

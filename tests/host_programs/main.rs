@@ -116,6 +116,7 @@ fn a_flag_that_the_adapter_cannot_meet_is_refused() {
 fn on_efa_each_program_says_what_that_lacks() {
     let data = tempfile::tempdir().unwrap();
     let serve = format!("object_store serve {} --listen 192.0.2.1:7000", data.path().display());
+    let serve_all = serve.replace("192.0.2.1", "0.0.0.0");
     let list = "object_store list 192.0.2.2:7000";
     for line in [
         "hello",
@@ -124,6 +125,7 @@ fn on_efa_each_program_says_what_that_lacks() {
         "write_bw --loopback -R",
         "pingpong --loopback",
         &serve,
+        &serve_all,
         list,
     ] {
         let output = run("efa", line);
