@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Rejected, Result};
 use crate::host::printable;
 use crate::memory::{Access, Buffer, FrozenRange, Lent};
 
-const CALL: &str = "make a call";
+pub(super) const CALL: &str = "complete a call";
 /// How many connections a call may find over before it is on one.
 const MOST_SESSIONS: usize = 3;
 

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::call::CALL;
 use super::call::{Call, Target};
 use super::frame::{Head, Kind, Peer, malformed};
 use super::shortage::Shortage;
@@ -185,7 +186,7 @@ impl Calls {
             if cancelled.into_iter().any(|id| lock(&self.state).is_cancelled(id)) {
                 let cause = format!("the server has left a cancellation unanswered for {patience:?}");
                 self.end(
-                    Error::new(ErrorKind::ConnectionLost, "make a call", cause)
+                    Error::new(ErrorKind::ConnectionLost, CALL, cause)
                         .with_help("see whether its process is stopped, or a handler blocks its thread"),
                 );
                 return self.connection.abort();
