@@ -103,14 +103,12 @@ fn over_cm(options: &Options, mut connector: Connector) -> Result<Report> {
     let (id, mut pair, mut resources) = connector.connect(build, || Ok(()))?;
     cm::note_device(&id, options.shared.device.as_deref());
     let ((local, peer), mtu) = (cm::ends(&id)?, pair.endpoint()?.mtu());
-    let times = resources
-        .run(&mut pair, connector.role(), &local, || cm::check(&id, Duration::ZERO))
-        .map_err(|failure| {
-            let peer_gone = path::is_failed_request(&failure, &pair)
-                && cm::check(&id, GRACE_PERIOD).is_err_and(|ended| ended.is::<PeerGone>());
-            let (flags, passed) = ((&flags[..], &connector.greetings.1[..]), resources.passed);
-            Evidence { options, local, peer, mtu, flags, is_watched: true, peer_gone, passed }
-                .explain(failure)
-        });
+    let times = resources.run(&mut pair, connector.role(), &local, || cm::check(&id, Duration::ZERO));
+    let times = times.map_err(|failure| {
+        let peer_gone = path::is_failed_request(&failure, &pair)
+            && cm::check(&id, GRACE_PERIOD).is_err_and(|ended| ended.is::<PeerGone>());
+        let (flags, passed) = ((&flags[..], &connector.greetings.1[..]), resources.passed);
+        Evidence { options, local, peer, mtu, flags, is_watched: true, peer_gone, passed }.explain(failure)
+    });
     Ok(Report::new(&id.context()?, times?))
 }

@@ -45,6 +45,48 @@ mod not_iwarp {
     }
 
     #[test]
+    fn the_flags_decide_how_often_and_how_soon_a_write_is_sent_again() {
+        let _switch = drop_large_frames();
+        let resent = || {
+            let counter = "/sys/class/infiniband/rxe0/ports/1/hw_counters/completer_retry_err";
+            fs::read_to_string(counter).unwrap().trim().parse::<u64>().unwrap()
+        };
+        // -u 28 is 18 minutes.
+        for (flags, count) in [("--retry_count 3", 3), ("--retry_count 3 -u 28 --timeout 2", 0)] {
+            let (before, line) = (resent(), "write_bw -n 1 -s 4K");
+            let [_, client] = pair(&format!("{line} -d rxe1"), &format!("{line} -d rxe0 {flags} 192.0.2.2"));
+            client.failed_with("the path drops large frames");
+            assert_eq!(resent() - before, count, "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_port_that_went_down_and_a_device_that_was_removed_are_named() {
+        let _cable = change(
+            "ip link add own0 type veth peer name own1; ip address add 198.51.100.129/25 dev own0
+             ip link set own1 up; ip link set own0 up; rdma link add rxe2 type rxe netdev own0",
+            "ip link delete own0",
+        );
+        for (fault, cause) in [
+            ("ip link set own1 down", "rxe2 port 1 went down"),
+            ("rdma link delete rxe2", "rxe2 was removed"),
+        ] {
+            sh("ip link set own1 up");
+            eventually("the port is up", || sh("rdma link show rxe2/1").contains("ACTIVE").then_some(()));
+            let line = "write_bw -d rxe2 -s 1K -t 4 -e --run_infinitely -D 0.1";
+            let (server, port) = serve(line);
+            let client = start(&format!("{line} -p {port} 198.51.100.129"));
+            client.wait_for(" 1024 ");
+            // An end looks at its port once its peer has fallen silent.
+            client.signal("STOP");
+            let fault = start(fault);
+            server.end().failed_with(cause);
+            drop(client);
+            fault.end().succeeded();
+        }
+    }
+
+    #[test]
     fn the_gid_is_the_address_of_the_tcp_connection() {
         // The new address is an IPv4 one like the first, so nothing but the connection tells them apart.
         let (address, _spare) = spare_address();
@@ -60,6 +102,12 @@ mod not_iwarp {
                 ["192.0.2.1", address],
             ),
             ("rxe1", "rxe0 --ipv6-addr 2001:db8::2".into(), ["2001:db8::2", "2001:db8::1"]),
+            // Only this flag sets the GID apart from the connection.
+            (
+                "rxe1",
+                format!("rxe0 --ipv6 --bind_source_ip 192.0.2.1 {address}"),
+                ["2001:db8::2", "2001:db8::1"],
+            ),
         ] {
             let ends = pair(
                 &format!("write_bw -n 5 --json -d {server}"),
