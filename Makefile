@@ -1,7 +1,8 @@
 # make bandwidth   the RDMA write table: on the host's device, or else in a Soft-RoCE guest, or else simulated
-# make test        every test that this machine can run; KERNEL=6.1 selects the guest's other kernel
+# make test        the tests, as far as this machine can run them; KERNEL=6.1 selects the guest's other kernel
 # make test-all    the same, but fails if there is one that it cannot
-# make test-sim    only those on the simulated adapters, which need nothing but Rust
+# make test-sim    only those on a simulated ConnectX, which need nothing but Rust
+# make test-profiles   the same on the other kinds of simulated adapter; not part of make test
 # make test-connectx   only those on libmlx5 over the stand-in adapter, which need no guest
 # make test-direct     a part of those: the direct path beside libmlx5, and under valgrind
 # make test-iwarp  verbs, connections and the programs on Soft-iWARP, in the guest; not part of make test
@@ -30,7 +31,7 @@ ifdef KERNEL
 export RDMA_LAB_KERNEL := $(KERNEL)
 endif
 
-.PHONY: build test test-all test-sim test-connectx test-direct test-guest test-iwarp test-adapter test-host test-programs
+.PHONY: build test test-all test-sim test-profiles test-connectx test-direct test-guest test-iwarp test-adapter test-host test-programs
 .PHONY: bandwidth bandwidth-real bandwidth-sim bench instructions check-install setup try-setup lab
 
 # rdma-doctor has a cargo call of its own: in a shared one it would get the library's default
@@ -46,14 +47,13 @@ test-all: setup
 	@MAKE='$(MAKE)' tools/run-tests --all
 
 test-sim:
-	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections
-	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband $(TEST) --test verbs --test connections
-	SAFE_RDMA_TEST_FABRIC=sim-broadcom $(TEST) --test verbs --test connections
-	SAFE_RDMA_TEST_FABRIC=sim-omni-path $(TEST) --test verbs
-	SAFE_RDMA_TEST_FABRIC=sim-iwarp $(TEST) --test verbs --test connections
-	for profile in connectx connectx-infiniband connectx-infiniband-vf broadcom iwarp omni-path; do \
-		SAFE_RDMA_TEST_FABRIC=sim-$$profile $(TEST) --test program_store || exit; \
+	SAFE_RDMA_TEST_FABRIC=sim-connectx $(TEST) --test verbs --test connections --test program_store
+
+test-profiles:
+	for profile in connectx-infiniband broadcom iwarp omni-path; do \
+		SAFE_RDMA_TEST_FABRIC=sim-$$profile $(TEST) --test verbs --test connections --test program_store || exit; \
 	done
+	SAFE_RDMA_TEST_FABRIC=sim-connectx-infiniband-vf $(TEST) --test program_store
 
 test-connectx: try-setup test-programs
 	SAFE_RDMA_TEST_FABRIC=connectx-infiniband $(TEST) $(PORTABLE:%=--test %)
