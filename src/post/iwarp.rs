@@ -104,12 +104,13 @@ unsafe fn mend(request: &mut sys::ibv_send_wr) {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::net::UnixDatagram;
+
     use super::*;
 
     extern "C" fn failing_doorbell(_: *mut sys::ibv_qp, _: Entry, _: *mut Entry) -> c_int {
-        // SAFETY: this is the calling thread's `errno`.
-        unsafe { *libc::__errno_location() = libc::ENOTCONN };
-        -1
+        // This system call fails as the doorbell does.
+        UnixDatagram::unbound().and_then(|socket| socket.send(b"")).map_or(-1, |_| 0)
     }
 
     #[test]

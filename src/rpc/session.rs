@@ -13,8 +13,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::call::CALL;
-use super::call::{Call, Target};
+use super::call::{CALL, Call, Target};
 use super::frame::{Head, Kind, Peer, malformed};
 use super::shortage::Shortage;
 use crate::connection::Timeout;

@@ -52,7 +52,7 @@ mod not_iwarp {
             fs::read_to_string(counter).unwrap().trim().parse::<u64>().unwrap()
         };
         // -u 28 is 18 minutes.
-        for (flags, count) in [("--retry_count 3", 3), ("--retry_count 3 -u 28 --timeout 2", 0)] {
+        for (flags, count) in [("--retry_count 3", 3), ("--retry_count 3 -u 28 --timeout 4", 0)] {
             let (before, line) = (resent(), "write_bw -n 1 -s 4K");
             let [_, client] = pair(&format!("{line} -d rxe1"), &format!("{line} -d rxe0 {flags} 192.0.2.2"));
             client.failed_with("the path drops large frames");
