@@ -87,9 +87,13 @@ mod not_simulated {
 
     #[test]
     fn registering_brings_every_page_in_on_its_node() {
-        let options = MemoryOptions::new().numa_node(0);
-        let pool = BufferPool::with_options(near().domain(), 2, 8192, &options).unwrap();
-        assert!(pages(&pool).contains("bind:0") && pages(&pool).contains("N0=4"), "{}", pages(&pool));
+        // The kernel would count another test's pool with this one, if it lay beside it on the same node.
+        alone(|| {
+            let options = MemoryOptions::new().numa_node(0);
+            let pool = BufferPool::with_options(near().domain(), 2, 8192, &options).unwrap();
+            let pages = pages(&pool);
+            assert!(pages.contains("bind:0") && pages.contains("N0=4"), "{pages}");
+        });
     }
 }
 
