@@ -62,7 +62,8 @@ struct Network {
 impl Network {
     fn read(backend: &Backend) -> Self {
         let idle_ipoib = if backend.is_simulated() { Vec::new() } else { idle_ipoib() };
-        let (only_iwarp, only_efa) = (has_only(backend, Device::is_iwarp), has_only(backend, Device::is_efa));
+        let devices = Device::list_of(backend).unwrap_or_default();
+        let (only_iwarp, only_efa) = (all_are(&devices, Device::is_iwarp), all_are(&devices, Device::is_efa));
         Self { all: backend.addresses(), rdma: backend.rdma_interfaces(), idle_ipoib, only_iwarp, only_efa }
     }
 
@@ -104,8 +105,9 @@ impl Network {
     }
 }
 
-fn has_only(backend: &Backend, kind: fn(&Device) -> bool) -> bool {
-    Device::list_of(backend).is_ok_and(|devices| !devices.is_empty() && devices.iter().all(kind))
+/// `false` if there are none.
+fn all_are(devices: &[Device], kind: fn(&Device) -> bool) -> bool {
+    !devices.is_empty() && devices.iter().all(kind)
 }
 
 /// Reading the adapters takes a file for each GID slot, so it is not done again on a host without IPoIB.
@@ -163,7 +165,8 @@ pub(super) fn loopback(backend: &Backend, address: SocketAddr) -> Error {
 
 /// A listener on all addresses could be made on a host with only EFA, and would wait for ever.
 pub(super) fn check_reachable(backend: &Backend, address: SocketAddr) -> Result<()> {
-    if !address.ip().is_unspecified() || !has_only(backend, Device::is_efa) {
+    let only_efa = || all_are(&Device::list_of(backend).unwrap_or_default(), Device::is_efa);
+    if !address.ip().is_unspecified() || !only_efa() {
         return Ok(());
     }
     Err(Error::new(ErrorKind::Unsupported, format!("bind to {address}"), "no client could connect")
